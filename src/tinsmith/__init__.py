@@ -1,0 +1,1 @@
+"""Turns a neural network into small, fast, dependency-free C."""

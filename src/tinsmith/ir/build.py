@@ -1,0 +1,256 @@
+"""Functions that make nodes. They take negative axes and Python scalars, and skip what would do nothing."""
+
+import builtins
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tinsmith.errors import ShapeError
+from tinsmith.ir.dtype import BOOL, FLOAT32, INT64, Array, as_dtype
+from tinsmith.ir.node import Node
+from tinsmith.ir.op import Convolution, Data, Normalization, Op, Padding, Placeholder, Window
+from tinsmith.ir.ops import make
+
+Operand = Node | float
+Axes = int | Iterable[int] | None
+
+
+def placeholder(name: str, shape: Iterable[int], dtype: DTypeLike = FLOAT32) -> Node:
+    return make(Op.INPUT, (), Placeholder(name, tuple(map(int, shape)), as_dtype(dtype)))
+
+
+def parameter(array: Array, name: str = "") -> Node:
+    """A weight. The array is not copied, so it must not change afterwards."""
+    return make(Op.PARAMETER, (), Data(array, name))
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
+    with np.errstate(over="ignore"):
+        return make(Op.CONSTANT, (), Data(np.asarray(value, dtype)))
+
+
+def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT32) -> Node:
+    return broadcast(constant(value, dtype), shape)
+
+
+def axis_index(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"Axis {axis} is out of range for a tensor of rank {rank}.")
+    return int(axis) % rank
+
+
+def axis_indices(axes: Axes, rank: int) -> tuple[int, ...]:
+    """Sorted and non-negative. None means every axis."""
+    listed = range(rank) if axes is None else axes if isinstance(axes, Iterable) else (axes,)
+    return tuple(sorted(axis_index(axis, rank) for axis in listed))
+
+
+def elementwise(op: Op, *operands: Operand) -> Node:
+    """Broadcasts as NumPy does. Nodes must share a type, which Python scalars take on."""
+    values = operands[1:] if op is Op.WHERE else operands
+    dtype = next((value.dtype for value in values if isinstance(value, Node)), FLOAT32)
+    nodes = [value if isinstance(value, Node) else constant(value, dtype) for value in operands]
+    rank = max(node.rank for node in nodes)
+    return make(op, [with_rank(node, rank) for node in nodes])
+
+
+def where(condition: Node, a: Operand, b: Operand) -> Node:
+    return elementwise(Op.WHERE, condition, a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Node:
+    return elementwise(Op.MAXIMUM, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Node:
+    return elementwise(Op.MINIMUM, a, b)
+
+
+def equal(a: Operand, b: Operand) -> Node:
+    return elementwise(Op.EQUAL, a, b)
+
+
+def cast(x: Node, dtype: DTypeLike) -> Node:
+    return x if x.dtype == dtype else make(Op.CAST, [x], as_dtype(dtype))
+
+
+def reshape(x: Node, shape: Iterable[int]) -> Node:
+    """One size may be -1."""
+    sizes = tuple(map(int, shape))
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0 and x.size % known == 0:
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    return x if sizes == x.shape else make(Op.RESHAPE, [x], sizes)
+
+
+def with_rank(x: Node, rank: int) -> Node:
+    """Add leading axes of size 1."""
+    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def broadcast(x: Node, shape: Iterable[int]) -> Node:
+    sizes = tuple(map(int, shape))
+    x = with_rank(x, len(sizes))
+    return x if sizes == x.shape else make(Op.BROADCAST, [x], sizes)
+
+
+def transpose(x: Node, order: Iterable[int]) -> Node:
+    axes = tuple(axis_index(axis, x.rank) for axis in order)
+    return x if axes == tuple(range(x.rank)) else make(Op.TRANSPOSE, [x], axes)
+
+
+def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = list(range(x.rank))
+    order.insert(axis_index(destination, x.rank), order.pop(axis_index(source, x.rank)))
+    return transpose(x, order)
+
+
+def slice(x: Node, cuts: Sequence[builtins.slice]) -> Node:
+    """Python's slices, for the leading axes."""
+    if len(cuts) > x.rank:
+        raise ShapeError(f"{len(cuts)} slices are too many for a tensor of shape {list(x.shape)}.")
+    whole = tuple(range(size) for size in x.shape)
+    ranges = (*(axis[cut] for axis, cut in zip(whole, cuts, strict=False)), *whole[len(cuts) :])
+    return x if ranges == whole else make(Op.SLICE, [x], ranges)
+
+
+def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
+    return slice(x, [*[builtins.slice(None)] * axis_index(axis, x.rank), builtins.slice(start, stop, step)])
+
+
+def pad(x: Node, widths: Iterable[Sequence[int]], value: float = 0) -> Node:
+    """One (before, after) pair per axis. A negative width cuts."""
+    pairs = [(int(before), int(after)) for before, after in widths]
+    x = slice(x, [builtins.slice(max(-before, 0), after if after < 0 else None) for before, after in pairs])
+    growth = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
+    return make(Op.PAD, [x], Padding(growth, value)) if any(map(any, growth)) else x
+
+
+def dilate(x: Node, axis: int, step: int) -> Node:
+    """Put `step - 1` zeros between neighbours along an axis."""
+    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    if step == 1 or size <= 1:
+        return x
+    rows = reshape(x, (*before, size, 1, *after))
+    spaced = pad(rows, [(0, step - 1 if index == axis + 1 else 0) for index in range(rows.rank)])
+    return slice_axis(reshape(spaced, (*before, size * step, *after)), axis, 0, (size - 1) * step + 1)
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    if not parts:
+        raise ShapeError("concat needs at least one tensor.")
+    index = axis_index(axis, parts[0].rank)
+    return parts[0] if len(parts) == 1 else make(Op.CONCAT, parts, index)
+
+
+def reduce(op: Op, x: Node, axes: Axes = None, *, keepdims: bool = True) -> Node:
+    indices = axis_indices(axes, x.rank)
+    result = make(op, [x], indices) if indices else x
+    return result if keepdims else reshape(result, [size for axis, size in enumerate(x.shape) if axis not in indices])
+
+
+def mean(x: Node, axes: Axes = None, *, keepdims: bool = True) -> Node:
+    indices = axis_indices(axes, x.rank)
+    return reduce(Op.SUM, x, indices, keepdims=keepdims) / math.prod(x.shape[axis] for axis in indices)
+
+
+def along(op: Op, x: Node, axis: int) -> Node:
+    """ARGMAX, ARGSORT or CUMSUM along any axis."""
+    return move_axis(make(op, [move_axis(x, axis, -1)]), -1, axis)
+
+
+def _indices(indices: Node) -> Node:
+    if indices.dtype.kind == "f" or indices.dtype == BOOL:
+        raise ShapeError(f"Indices must be integers, not {indices.dtype}.")
+    return cast(indices, INT64)
+
+
+def gather(x: Node, indices: Node, axis: int = 0) -> Node:
+    """NumPy's `take`."""
+    return make(Op.GATHER, [x, _indices(indices)], axis_index(axis, x.rank))
+
+
+def scatter(x: Node, indices: Node, updates: Node, combine: Op | None = None) -> Node:
+    """`x` with row `indices[i]` replaced by, or combined with, `updates[i]`, in order."""
+    return make(Op.SCATTER, [x, _indices(indices), updates], combine)
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's `matmul`, vectors included."""
+    if a.rank == 0 or b.rank == 0:
+        raise ShapeError(f"matmul needs vectors or matrices, not shapes {list(a.shape)} and {list(b.shape)}.")
+    rank = max(a.rank, b.rank, 2)
+    product = make(Op.MATMUL, [with_rank(a, rank), with_rank(reshape(b, (b.size, 1)) if b.rank == 1 else b, rank)])
+    *batch, rows, columns = product.shape
+    return reshape(product, (*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))
+
+
+def window(
+    kernel: Iterable[int],
+    strides: Iterable[int] | None = None,
+    dilations: Iterable[int] | None = None,
+    pads: Iterable[Sequence[int]] | None = None,
+) -> Window:
+    sizes = tuple(map(int, kernel))
+    ones = (1,) * len(sizes)
+    pairs = ((0, 0),) * len(sizes) if pads is None else tuple((int(before), int(after)) for before, after in pads)
+    return Window(sizes, tuple(map(int, strides or ones)), tuple(map(int, dilations or ones)), pairs)
+
+
+def channels_last(x: Node) -> Node:
+    return move_axis(x, 1, -1)
+
+
+def channels_first(x: Node) -> Node:
+    return move_axis(x, -1, 1)
+
+
+def filter_last(w: Node) -> Node:
+    """PyTorch's and ONNX's [outputs, inputs per group, *kernel] in the layout that `conv` takes."""
+    return transpose(w, (*range(2, w.rank), 1, 0))
+
+
+def conv(x: Node, w: Node, window: Window, groups: int = 1) -> Node:
+    return make(Op.CONV, [x, w], Convolution(window, groups, x.shape[1:-1]))
+
+
+def conv_transposed(x: Node, w: Node, window: Window, groups: int, output_size: Iterable[int]) -> Node:
+    """The input gradient of the convolution by `w` that takes an image of `output_size` to one shaped like `x`."""
+    return make(Op.CONV_INPUT_GRADIENT, [x, w], Convolution(window, groups, tuple(map(int, output_size))))
+
+
+def max_pool(x: Node, window: Window) -> Node:
+    return make(Op.MAX_POOL, [x], window)
+
+
+def sum_pool(x: Node, window: Window) -> Node:
+    return make(Op.SUM_POOL, [x], window)
+
+
+def softmax(x: Node, axis: int = -1) -> Node:
+    return make(Op.SOFTMAX, [x], axis_index(axis, x.rank))
+
+
+def log_softmax(x: Node, axis: int = -1) -> Node:
+    return make(Op.LOG_SOFTMAX, [x], axis_index(axis, x.rank))
+
+
+def normalize(x: Node, axes: Axes, epsilon: float) -> Node:
+    """Zero mean and unit variance over `axes`: the core of layer, group, instance and training-time batch norm."""
+    return make(Op.NORMALIZE, [x], Normalization(axis_indices(axes, x.rank), float(epsilon)))
+
+
+def gelu(x: Node, *, approximate: bool = False) -> Node:
+    return make(Op.GELU, [x], approximate)
+
+
+def batch_norm(x: Node, scale: Operand, bias: Operand, mean: Node, variance: Node, epsilon: float) -> Node:
+    """With fixed statistics, which broadcast against `x`. One multiply and one add, so that it folds into a filter."""
+    factor = scale / elementwise(Op.SQRT, variance + epsilon)
+    return x * factor + (bias - mean * factor)

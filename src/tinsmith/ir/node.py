@@ -1,0 +1,83 @@
+"""The one node type of portable and lowered graphs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tinsmith.ir.dtype import DType, Shape
+from tinsmith.ir.op import Op
+
+_origin: ContextVar[str] = ContextVar("origin", default="")
+
+
+@contextmanager
+def origin(name: str) -> Iterator[None]:
+    """Mark the nodes built inside as coming from `name`: a layer, or a node of an imported model."""
+    token = _origin.set(name)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+def _operator(op: Op, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
+    def method(self: Node, other: Node | float) -> Node:
+        from tinsmith.ir.build import elementwise  # `build` needs this module first.
+
+        return elementwise(op, other, self) if reflected else elementwise(op, self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False, weakref_slot=True)
+class Node:
+    """An immutable value: an operation on other nodes. Nodes compare by identity. Make them with `ir.build`."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    attrs: Any
+    shape: Shape
+    dtype: DType
+    static: bool  # True if no graph input reaches it, so that it can be computed ahead of time.
+    origin: str = field(default_factory=_origin.get)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.dtype}{list(self.shape)}>"
+
+    def __neg__(self) -> Node:
+        from tinsmith.ir.build import elementwise
+
+        return elementwise(Op.NEG, self)
+
+    __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators.
+    __add__ = _operator(Op.ADD)
+    __radd__ = _operator(Op.ADD, reflected=True)
+    __sub__ = _operator(Op.SUB)
+    __rsub__ = _operator(Op.SUB, reflected=True)
+    __mul__ = _operator(Op.MUL)
+    __rmul__ = _operator(Op.MUL, reflected=True)
+    __truediv__ = _operator(Op.DIV)
+    __rtruediv__ = _operator(Op.DIV, reflected=True)
+    __and__ = _operator(Op.AND)
+    __or__ = _operator(Op.OR)
+    __lt__ = _operator(Op.LESS)
+    __le__ = _operator(Op.LESS_EQUAL)
+    __gt__ = _operator(Op.LESS, reflected=True)
+    __ge__ = _operator(Op.LESS_EQUAL, reflected=True)

@@ -1,0 +1,146 @@
+"""The operations, and the attribute records that go with them."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tinsmith.ir.dtype import Array, DType, Shape
+
+
+class Op(Enum):
+    """Each comment gives the inputs, then the type of `Node.attrs`."""
+
+    INPUT = auto()  # Placeholder
+    PARAMETER = auto()  # Data: a weight, never written into kernel source
+    CONSTANT = auto()  # Data: part of the model's structure
+
+    # Elementwise. Inputs share one rank and type, and axes of size 1 broadcast.
+    NEG = auto()
+    ABS = auto()
+    RELU = auto()
+    EXP = auto()
+    LOG = auto()
+    SQRT = auto()
+    SIGMOID = auto()
+    SILU = auto()
+    TANH = auto()
+    ERF = auto()
+    SIN = auto()
+    COS = auto()
+    ATAN = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    ROUND = auto()  # halves go to even
+    NOT = auto()  # logical on bool, bitwise on integers, like AND, OR and XOR
+    CAST = auto()  # DType
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # integers truncate, and give 0 for a divisor of 0
+    FMOD = auto()  # the remainder of DIV, with the sign of the dividend
+    POW = auto()
+    MAXIMUM = auto()  # NaN wins, here and in every other maximum or minimum
+    MINIMUM = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()
+    EQUAL = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+    WHERE = auto()  # condition, a, b
+
+    RESHAPE = auto()  # Shape
+    BROADCAST = auto()  # Shape, of the input's rank
+    TRANSPOSE = auto()  # the permutation
+    SLICE = auto()  # one `range` per axis
+    PAD = auto()  # Padding
+    CONCAT = auto()  # the axis
+
+    # Reductions keep their axes, at size 1.
+    SUM = auto()  # sorted axes
+    PRODUCT = auto()
+    MAX = auto()
+    MIN = auto()
+
+    # Along the last axis.
+    ARGMAX = auto()  # the first of the largest, as int64; keeps the axis
+    ARGSORT = auto()  # stable and ascending, NaN last, as int64
+    CUMSUM = auto()
+
+    # Indices are int64, count from the end when negative, and are an error when out of range.
+    GATHER = auto()  # x, indices; the axis
+    SCATTER = auto()  # x [rows, ...], indices [n], updates [n, ...]; the Op that combines, or None to replace
+
+    MATMUL = auto()  # [..., M, K], [..., K, N], of one rank; leading axes of size 1 broadcast
+
+    # Channels last: images are [batch, *spatial, channels] and filters [*kernel, inputs per group, outputs].
+    CONV = auto()  # image, filter; Convolution
+    CONV_INPUT_GRADIENT = auto()  # output gradient, filter; Convolution. Also the transposed convolution
+    CONV_FILTER_GRADIENT = auto()  # image, output gradient; Convolution
+    MAX_POOL = auto()  # image; Window
+    SUM_POOL = auto()  # image; Window
+    MAX_POOL_GRADIENT = auto()  # image, output gradient; Window. The first of equal maxima takes the gradient
+
+    # Composites: see `composites` for their meaning.
+    SOFTMAX = auto()  # the axis
+    LOG_SOFTMAX = auto()  # the axis
+    NORMALIZE = auto()  # Normalization
+    GELU = auto()  # True for the tanh approximation
+
+    KERNEL = auto()  # lowered graphs only: the attributes describe one C function
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    name: str
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """An array that nobody writes to. It compares by identity."""
+
+    array: Array
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Padding:
+    widths: tuple[tuple[int, int], ...]
+    value: float
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over the spatial axes. Every field has one entry per axis."""
+
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    pads: tuple[tuple[int, int], ...]
+
+    @property
+    def spans(self) -> Shape:
+        """The input positions from the first tap to the last."""
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True))
+
+    def output_size(self, spatial: Shape) -> Shape:
+        axes = zip(spatial, self.pads, self.spans, self.strides, strict=True)
+        return tuple((size + sum(pad) - span) // stride + 1 for size, pad, span, stride in axes)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A forward convolution. Its two gradients carry the same record."""
+
+    window: Window
+    groups: int
+    input_size: Shape
+
+
+@dataclass(frozen=True)
+class Normalization:
+    axes: tuple[int, ...]
+    epsilon: float

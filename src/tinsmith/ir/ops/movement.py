@@ -1,0 +1,78 @@
+"""Operations that rearrange elements and compute nothing."""
+
+import math
+
+import numpy as np
+
+from tinsmith.ir.dtype import Array, Shape
+from tinsmith.ir.node import Node
+from tinsmith.ir.op import Op, Padding
+from tinsmith.ir.ops.registry import Type, primitive, require, same_dtype
+
+VIEWS = frozenset({Op.RESHAPE, Op.BROADCAST, Op.TRANSPOSE, Op.SLICE})
+
+
+def reshape_type(shape: Shape, x: Node) -> Type:
+    require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"its elements do not fill {list(shape)}")
+    return shape, x.dtype
+
+
+@primitive(Op.RESHAPE, reshape_type)
+def reshape(shape: Shape, x: Array) -> Array:
+    return x.reshape(shape)
+
+
+def broadcast_type(shape: Shape, x: Node) -> Type:
+    fits = len(shape) == x.rank and all(new >= 0 and old in (1, new) for old, new in zip(x.shape, shape, strict=True))
+    require(fits, f"it does not broadcast to {list(shape)}")
+    return shape, x.dtype
+
+
+@primitive(Op.BROADCAST, broadcast_type)
+def broadcast(shape: Shape, x: Array) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+def transpose_type(order: tuple[int, ...], x: Node) -> Type:
+    require(sorted(order) == list(range(x.rank)), f"{list(order)} is not a permutation of its axes")
+    return tuple(x.shape[axis] for axis in order), x.dtype
+
+
+@primitive(Op.TRANSPOSE, transpose_type)
+def transpose(order: tuple[int, ...], x: Array) -> Array:
+    return x.transpose(order)
+
+
+def slice_type(ranges: tuple[range, ...], x: Node) -> Type:
+    require(len(ranges) == x.rank, "it needs one range per axis")
+    for picked, size in zip(ranges, x.shape, strict=True):
+        require(not picked or (0 <= picked[0] < size and 0 <= picked[-1] < size), f"{picked} is out of bounds")
+    return tuple(map(len, ranges)), x.dtype
+
+
+@primitive(Op.SLICE, slice_type)
+def slice_(ranges: tuple[range, ...], x: Array) -> Array:
+    return x[tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges)]
+
+
+def pad_type(padding: Padding, x: Node) -> Type:
+    require(len(padding.widths) == x.rank, "it needs one pair of widths per axis")
+    require(all(min(pair) >= 0 for pair in padding.widths), "widths must not be negative")
+    return tuple(size + sum(pair) for size, pair in zip(x.shape, padding.widths, strict=True)), x.dtype
+
+
+@primitive(Op.PAD, pad_type)
+def pad(padding: Padding, x: Array) -> Array:
+    return np.pad(x, padding.widths, constant_values=padding.value)
+
+
+def concat_type(axis: int, *parts: Node) -> Type:
+    rest = {(part.shape[:axis], part.shape[axis + 1 :], part.rank) for part in parts}
+    require(len(rest) == 1, f"the shapes may differ only along axis {axis}")
+    before, after, _ = rest.pop()
+    return (*before, sum(part.shape[axis] for part in parts), *after), same_dtype(*parts)
+
+
+@primitive(Op.CONCAT, concat_type)
+def concat(axis: int, *parts: Array) -> Array:
+    return np.concatenate(parts, axis)

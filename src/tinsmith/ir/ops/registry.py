@@ -1,0 +1,59 @@
+"""The table of rules, and the constructor that applies them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tinsmith.errors import ShapeError
+from tinsmith.ir.dtype import DType, Shape
+from tinsmith.ir.node import Node
+from tinsmith.ir.op import Op
+
+Type = tuple[Shape, DType]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    infer: Callable[..., Type]  # (attrs, *input nodes)
+    evaluate: Callable[..., Any]  # (attrs, *input arrays)
+
+
+RULES: dict[Op, Rule] = {}
+
+
+def primitive(op: Op, infer: Callable[..., Type]) -> Callable[[Function], Function]:
+    """Register the decorated function as the NumPy rule of `op`."""
+
+    def register(evaluate: Function) -> Function:
+        RULES[op] = Rule(infer, evaluate)
+        return evaluate
+
+    return register
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ShapeError(message)
+
+
+def same_dtype(*nodes: Node) -> DType:
+    require(all(node.dtype == nodes[0].dtype for node in nodes), "the operands must have one type")
+    return nodes[0].dtype
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    require(len({len(shape) for shape in shapes}) == 1, "the operands must have one rank")
+    sizes = [set(axis) - {1} for axis in zip(*shapes, strict=True)]
+    require(all(len(axis) <= 1 for axis in sizes), "the shapes do not broadcast")
+    return tuple(axis.pop() if axis else 1 for axis in sizes)
+
+
+def make(op: Op, inputs: Sequence[Node] = (), attrs: Any = None) -> Node:
+    """A node with its shape and type inferred, or a `ShapeError` that names the operation and its operands."""
+    try:
+        shape, dtype = RULES[op].infer(attrs, *inputs)
+    except ShapeError as error:
+        operands = ", ".join(f"{node.dtype}{list(node.shape)}" for node in inputs)
+        raise ShapeError(f"{op.name.lower()}({operands}): {error}.") from None
+    return Node(op, tuple(inputs), attrs, shape, dtype, op is not Op.INPUT and all(node.static for node in inputs))
