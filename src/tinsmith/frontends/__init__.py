@@ -1,0 +1,1 @@
+"""Importers: other people's model formats as graphs."""

@@ -1,0 +1,116 @@
+"""Opens an ONNX model, and builds its graph for given input shapes."""
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto
+
+from tinsmith.errors import InputError, ModelError, UnsupportedError
+from tinsmith.frontends.onnx import limits
+from tinsmith.frontends.onnx.functions import standard_opset
+from tinsmith.frontends.onnx.messages import plain, quoted
+from tinsmith.frontends.onnx.survey import survey
+from tinsmith.frontends.onnx.tensors import element_type
+from tinsmith.frontends.onnx.translate import Scope, Translator, stored_values
+from tinsmith.ir import Graph, Node, build
+from tinsmith.ir.dtype import Array, DType, Shape
+
+OpenShape = tuple[int | None, ...]
+
+
+def load(source: str | os.PathLike[str] | ModelProto) -> "OnnxModel":
+    if isinstance(source, ModelProto):
+        return OnnxModel(source, None)
+    path = Path(source)
+    try:
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            raise ModelError(f"{quoted(path)} is over 2 GB, the limit of an ONNX file without external data.")
+        proto = ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"Cannot read {quoted(path)}: {error.strerror}.") from None
+    except DecodeError:
+        proto = ModelProto()
+    if not proto.HasField("graph") or not (proto.opset_import or proto.ir_version < 3):
+        raise ModelError(f"{quoted(path)} is not an ONNX model, or is cut off or damaged.")
+    return OnnxModel(proto, path.absolute())
+
+
+def _declared_shape(info: ValueInfoProto) -> OpenShape | None:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+    )
+
+
+def _declared_type(info: ValueInfoProto) -> DType:
+    what = f"The input {quoted(info.name)}"
+    if not info.type.HasField("tensor_type"):
+        raise UnsupportedError(f"{what} is not a tensor. tinsmith takes no sequences, maps or optionals as inputs.")
+    return element_type(info.type.tensor_type.elem_type, what)
+
+
+class OnnxModel:
+    """A model whose operators are all supported. Every graph that it builds shares one copy of the weights.
+
+    In `input_shapes`, None is a size, or a whole shape, that the model leaves open.
+    """
+
+    def __init__(self, proto: ModelProto, path: Path | None) -> None:
+        self._proto, self._path = proto, path
+        self._opset = standard_opset(proto.opset_import, 1)
+        if self._opset > limits.NEWEST_OPSET:
+            raise UnsupportedError(f"The model uses opset {self._opset}. Export it at {limits.NEWEST_OPSET} or lower.")
+        graph = proto.graph
+        if not graph.output:
+            raise ModelError("The model has no outputs.")
+        survey(proto, self._opset)
+        weights = {tensor.name for tensor in (*graph.initializer, *(one.values for one in graph.sparse_initializer))}
+        self._inputs = {info.name: info for info in graph.input if info.name not in weights}
+        if not all(isinstance(info.name, str) for info in (*graph.input, *graph.output)):
+            raise ModelError("The model is damaged: the name of an input or output is not UTF-8.")
+        self.input_shapes = {name: _declared_shape(info) for name, info in self._inputs.items()}
+        self.input_dtypes = {name: _declared_type(info) for name, info in self._inputs.items()}
+        self._stored = stored_values(graph, path)
+
+    def graph(self, shapes: Mapping[str, Shape], fixed: Mapping[str, Array] | None = None) -> Graph:
+        """`shapes` is needed for the inputs with open sizes. The inputs in `fixed` become constants."""
+        if unknown := [name for name in shapes if name not in self._inputs]:
+            known = ", ".join(map(quoted, self._inputs)) or "none"
+            raise InputError(f"The model has no input {quoted(unknown[0])}. Its inputs: {known}.")
+        constants = {name: build.constant(array, self.input_dtypes[name]) for name, array in (fixed or {}).items()}
+        inputs = {
+            name: build.placeholder(name, self._shape(name, shapes.get(name)), dtype)
+            for name, dtype in self.input_dtypes.items()
+            if name not in constants
+        }
+        names = [output.name for output in self._proto.graph.output]
+        scope = Scope(ChainMap({**self._stored, **constants, **inputs}), self._opset)
+        results = Translator(self._proto, self._path).run(self._proto.graph.node, names, scope)
+        outputs = {}
+        for name, result in zip(names, results, strict=True):
+            if not isinstance(result, Node):
+                raise UnsupportedError(f"The output {quoted(name)} is not a tensor. tinsmith returns only tensors.")
+            outputs[name] = result
+        return Graph(tuple(inputs.values()), outputs)
+
+    def _shape(self, name: str, given: Shape | None) -> Shape:
+        declared, what = self.input_shapes[name], f"The input {quoted(name)}"
+        dims = zip(declared or (), self._inputs[name].type.tensor_type.shape.dim, strict=True)
+        text = f"[{', '.join(plain(dim.dim_param or '?') if size is None else str(size) for size, dim in dims)}]"
+        if given is None:
+            if declared is None or None in declared:
+                has = "no declared shape" if declared is None else f"open sizes, {text}"
+                raise InputError(f"{what} has {has}. Pass its sizes in shapes.")
+            given = tuple(size or 0 for size in declared)
+        elif declared is not None and (
+            len(given) != len(declared)
+            or any(size not in (None, new) for size, new in zip(declared, given, strict=True))
+        ):
+            raise InputError(f"{what} is declared as {text}, which {list(given)} does not fit.")
+        limits.check_shape(given, what)
+        return given

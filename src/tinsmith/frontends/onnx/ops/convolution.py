@@ -1,0 +1,102 @@
+"""Convolutions, and the window attributes that pooling shares."""
+
+from tinsmith.frontends.onnx.ops.common import on_axis
+from tinsmith.frontends.onnx.registry import Ints, choose, onnx_op, valid
+from tinsmith.ir import Node, build
+from tinsmith.ir.op import Window
+
+
+def halved(total: int, *, extra_at_end: bool) -> tuple[int, int]:
+    return (total // 2, total - total // 2) if extra_at_end else (total - total // 2, total // 2)
+
+
+def is_same_padding(auto_pad: str) -> bool:
+    return choose(
+        "auto_pad", auto_pad or "NOTSET", {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
+    )
+
+
+def explicit_window(kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+    """ONNX lists every axis's padding before, then every axis's padding after."""
+    rank = len(kernel)
+    fits = len(strides) in (0, rank) and len(dilations) in (0, rank) and len(pads) in (0, 2 * rank)
+    valid(fits, f"its strides, dilations and pads do not fit {rank} spatial axes")
+    valid(min(*kernel, *strides, *dilations, 1) > 0, "kernel sizes, strides and dilations start at 1")
+    return build.window(kernel, strides, dilations, zip(pads[:rank], pads[rank:], strict=True) if pads else None)
+
+
+def sliding_window(x: Node, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Window:
+    valid(x.rank == len(kernel) + 2, f"a kernel of {list(kernel)} does not fit an input of shape {list(x.shape)}")
+    window = explicit_window(kernel, strides, dilations, () if auto_pad == "VALID" else pads)
+    if not is_same_padding(auto_pad):
+        return window
+    axes = zip(x.shape[2:], window.spans, window.strides, strict=True)
+    totals = [max((size - 1) // stride * stride + span - size, 0) for size, span, stride in axes]
+    pairs = [halved(total, extra_at_end=auto_pad == "SAME_UPPER") for total in totals]
+    return build.window(kernel, strides, dilations, pairs)
+
+
+def _check_kernel(w: Node, kernel_shape: Ints) -> None:
+    valid(tuple(kernel_shape) in ((), w.shape[2:]), f"its kernel_shape is not that of its filter, {list(w.shape)}")
+
+
+@onnx_op("Conv")
+def conv(
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Node:
+    _check_kernel(w, kernel_shape)
+    window = sliding_window(x, w.shape[2:], strides, dilations, pads, auto_pad)
+    y = build.conv(build.channels_last(x), build.filter_last(w), window, group)
+    return build.channels_first(y if bias is None else y + on_axis(bias, -1, y.rank))
+
+
+@onnx_op("ConvTranspose")
+def conv_transpose(
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Node:
+    _check_kernel(w, kernel_shape)
+    window = explicit_window(w.shape[2:], strides, dilations, () if auto_pad == "VALID" else pads)
+    spatial = x.shape[2:]
+    extras = output_padding or (0,) * len(spatial)
+    # `reach` is the extent that the filter touches. The result is that, plus `extras`, less the padding.
+    reach = [
+        (size - 1) * stride + span for size, stride, span in zip(spatial, window.strides, window.spans, strict=True)
+    ]
+    cuts = list(window.pads)
+    if output_shape or is_same_padding(auto_pad):
+        sizes = output_shape[-len(spatial) :] or [
+            size * step for size, step in zip(spatial, window.strides, strict=True)
+        ]
+        totals = [whole + extra - size for whole, extra, size in zip(reach, extras, sizes, strict=True)]
+        cuts = [halved(total, extra_at_end=auto_pad == "SAME_UPPER") if total > 0 else (0, total) for total in totals]
+    cuts = [(before, after - extra) for (before, after), extra in zip(cuts, extras, strict=True)]
+
+    # The primitive cuts, and grows at the end by less than a stride. Any other growth is padding.
+    inner = [(max(before, 0), max(after, 1 - step)) for (before, after), step in zip(cuts, window.strides, strict=True)]
+    size = [whole - sum(cut) for whole, cut in zip(reach, inner, strict=True)]
+    valid(min(size) > 0, "its padding leaves no output")
+    window = build.window(window.kernel, strides, dilations, [(before, max(after, 0)) for before, after in inner])
+    y = build.conv_transposed(build.channels_last(x), build.filter_last(w), window, group, size)
+    growth = [(done[0] - cut[0], done[1] - cut[1]) for done, cut in zip(inner, cuts, strict=True)]
+    y = build.pad(y, [(0, 0), *growth, (0, 0)])
+    return build.channels_first(y if bias is None else y + on_axis(bias, -1, y.rank))

@@ -1,0 +1,170 @@
+"""Operators that rearrange elements."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from tinsmith.frontends.onnx.limits import check_table
+from tinsmith.frontends.onnx.ops.common import positions
+from tinsmith.frontends.onnx.registry import Ints, Value, choose, onnx_op, valid
+from tinsmith.frontends.onnx.static import static_scalar
+from tinsmith.ir import Node, build
+from tinsmith.ir.dtype import BOOL
+
+
+@onnx_op("Identity")
+def identity(x: Value) -> Value:
+    return x
+
+
+@onnx_op("Reshape")
+def reshape(x: Node, shape: Ints, *, allowzero: int = 0) -> Node:
+    return build.reshape(x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)])
+
+
+@onnx_op("Flatten")
+def flatten(x: Node, *, axis: int = 1) -> Node:
+    valid(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for a tensor of rank {x.rank}")
+    return build.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@onnx_op("Squeeze")
+def squeeze(x: Node, axes: Ints | None = None) -> Node:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = ones if axes is None else build.axis_indices(axes, x.rank)
+    valid(set(dropped) <= set(ones), f"axes {list(dropped)} of shape {list(x.shape)} are not all of size 1")
+    return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(x: Node, axes: Ints) -> Node:
+    shape = list(x.shape)
+    for axis in build.axis_indices(axes, x.rank + len(axes)):
+        shape.insert(axis, 1)
+    return build.reshape(x, shape)
+
+
+@onnx_op("Transpose")
+def transpose(x: Node, *, perm: Ints | None = None) -> Node:
+    return build.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@onnx_op("Expand")
+def expand(x: Node, shape: Ints) -> Node:
+    x = build.with_rank(x, max(x.rank, len(shape)))
+    sizes = [1] * (x.rank - len(shape)) + list(shape)
+    return build.broadcast(x, [old if new == 1 else new for old, new in zip(x.shape, sizes, strict=True)])
+
+
+@onnx_op("Tile")
+def tile(x: Node, repeats: Ints) -> Node:
+    valid(len(repeats) == x.rank, f"it has {len(repeats)} repeats for a tensor of rank {x.rank}")
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            copies = build.broadcast(build.reshape(x, (*before, 1, size, *after)), (*before, count, size, *after))
+            x = build.reshape(copies, (*before, count * size, *after))
+    return x
+
+
+@onnx_op("Concat")
+def concat(*parts: Node, axis: int) -> Node:
+    """Exporters write an empty operand with any shape at all."""
+    return build.concat([part for part in parts if part.size] or parts, axis)
+
+
+def split_into(x: Node, sizes: Ints, axis: int) -> list[Node]:
+    whole = x.shape[build.axis_index(axis, x.rank)]
+    valid(
+        sum(sizes) == whole and min(sizes, default=0) >= 0, f"parts of {list(sizes)} do not make up an axis of {whole}"
+    )
+    return [build.slice_axis(x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+@onnx_op("Split")
+def split(x: Node, split: Ints = (), *, outputs: int, axis: int = 0, num_outputs: int = 0) -> tuple[Node, ...]:
+    if not split:
+        valid(num_outputs in (0, outputs), f"its num_outputs is {num_outputs}, but it lists {outputs} outputs")
+        whole = x.shape[build.axis_index(axis, x.rank)]
+        part = -(-whole // outputs)
+        split = [max(min(part, whole - index * part), 0) for index in range(outputs)]
+    return tuple(split_into(x, split, axis))
+
+
+@onnx_op("Slice")
+def slice_(x: Node, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Node:
+    cuts = [slice(None)] * x.rank
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
+        size = x.shape[build.axis_index(axis, x.rank)]
+        valid(step != 0, "a step is 0")
+        # Unlike Python, ONNX starts a backward slice at element 0 when `start` lies before it.
+        cuts[axis] = slice(max(start, -size), end, max(min(step, size + 1), -size - 1))
+    return build.slice(x, cuts)
+
+
+@onnx_op("Pad")
+def pad(
+    x: Node, pads: Ints, value: Node | float | None = None, axes: Ints | None = None, *, mode: str = "constant"
+) -> Node:
+    chosen = range(x.rank) if axes is None else [build.axis_index(axis, x.rank) for axis in axes]
+    valid(len(pads) == 2 * len(chosen), f"it has {len(pads)} pads for {len(chosen)} axes")
+    pairs = {axis: (pads[at], pads[at + len(chosen)]) for at, axis in enumerate(chosen)}
+    widths = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    if choose("mode", mode, {"constant": False, "edge": True, "reflect": True, "wrap": True}):
+        return _pad_from_itself(x, widths, mode)
+    if not isinstance(value, Node) or not value.size:
+        return _pad_constant(x, widths, value if isinstance(value, float) else 0)
+    if (known := static_scalar(value)) is not None:
+        return _pad_constant(x, widths, known)
+    inside = _pad_constant(build.full(x.shape, True, BOOL), widths, False)
+    return build.where(inside, _pad_constant(x, widths, 0), build.reshape(value, ()))
+
+
+def _pad_constant(x: Node, widths: list[tuple[int, int]], value: float) -> Node:
+    """Grows before it cuts, since a cut may reach into the padding of the other end."""
+    grown = build.pad(x, [(max(before, 0), max(after, 0)) for before, after in widths], value)
+    return build.pad(grown, [(min(before, 0), min(after, 0)) for before, after in widths])
+
+
+def _pad_from_itself(x: Node, widths: list[tuple[int, int]], mode: str) -> Node:
+    x = build.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    for axis, (before, after) in enumerate(widths):
+        growth = max(before, 0), max(after, 0)
+        if any(growth):
+            check_table(x.shape[axis] + sum(growth))
+            sources = np.pad(np.arange(x.shape[axis]), growth, mode)  # type: ignore[call-overload]
+            x = build.gather(x, build.constant(sources), axis)
+    return x
+
+
+@onnx_op("Trilu")
+def trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    diagonal = positions(x.shape[-1], 1, 2) - positions(x.shape[-2], 0, 2)
+    offset = 0 if k is None else build.reshape(k, ())
+    return build.where(diagonal >= offset if upper else diagonal <= offset, x, 0)
+
+
+@onnx_op("DepthToSpace")
+def depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    batch, channels, height, width = x.shape
+    depth = channels // blocksize**2
+    if choose("mode", mode, {"DCR": True, "CRD": False}):
+        blocks = build.transpose(
+            build.reshape(x, (batch, blocksize, blocksize, depth, height, width)), (0, 3, 4, 1, 5, 2)
+        )
+    else:
+        blocks = build.transpose(
+            build.reshape(x, (batch, depth, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3)
+        )
+    return build.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@onnx_op("SpaceToDepth")
+def space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    batch, channels, rows, columns = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    order = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    blocks = build.transpose(build.reshape(x, (batch, channels, rows, blocksize, columns, blocksize)), order)
+    return build.reshape(blocks, (batch, channels * blocksize**2, rows, columns))

@@ -1,0 +1,109 @@
+"""Reductions, scans and sorting along axes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tinsmith.frontends.onnx.ops.common import absolute, exp, flipped, log, negate, sqrt
+from tinsmith.frontends.onnx.ops.indexing import take_along
+from tinsmith.frontends.onnx.registry import Ints, onnx_op, valid
+from tinsmith.ir import Node, Op, build
+from tinsmith.ir.dtype import FLOAT64
+
+Axes = tuple[int, ...]
+
+
+def _sum(x: Node, axes: Axes) -> Node:
+    return build.reduce(Op.SUM, x, axes)
+
+
+def _real(x: Node) -> Node:
+    return x if x.dtype.kind == "f" else build.cast(x, FLOAT64)
+
+
+def _log_sum_exp(x: Node, axes: Axes) -> Node:
+    largest = build.reduce(Op.MAX, x, axes)
+    shift = build.where(absolute(largest) < np.inf, largest, 0)
+    return log(_sum(exp(x - shift), axes)) + shift
+
+
+REDUCTIONS: dict[str, Callable[[Node, Axes], Node]] = {
+    "Sum": _sum,
+    "Mean": build.mean,
+    "Prod": lambda x, axes: build.reduce(Op.PRODUCT, x, axes),
+    "Max": lambda x, axes: build.reduce(Op.MAX, x, axes),
+    "Min": lambda x, axes: build.reduce(Op.MIN, x, axes),
+    "L1": lambda x, axes: _sum(absolute(x), axes),
+    "L2": lambda x, axes: sqrt(_sum(_real(x) * _real(x), axes)),
+    "SumSquare": lambda x, axes: _sum(x * x, axes),
+    "LogSum": lambda x, axes: log(_sum(_real(x), axes)),
+    "LogSumExp": lambda x, axes: _log_sum_exp(_real(x), axes),
+}
+
+
+def _without(x: Node, axes: Axes) -> Node:
+    return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def _reduction(combine: Callable[[Node, Axes], Node]) -> Callable[..., Node]:
+    def reduce(x: Node, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Node:
+        chosen = tuple(sorted(set(build.axis_indices(axes if axes or noop_with_empty_axes else None, x.rank))))
+        result = build.cast(combine(x, chosen), x.dtype)
+        return result if keepdims else _without(result, chosen)
+
+    return reduce
+
+
+for _name, _combine in REDUCTIONS.items():
+    onnx_op(f"Reduce{_name}")(_reduction(_combine))
+
+
+def _reversed_order(x: Node) -> Node:
+    """Values that sort the other way. Negating the lowest integer would overflow; inverting its bits does not."""
+    return -x if x.dtype.kind == "f" else negate(x)
+
+
+@onnx_op("ArgMax", exact_types=True)
+def argmax(x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Node:
+    axis = build.axis_index(axis, x.rank)
+    index = build.along(Op.ARGMAX, flipped(x, axis) if select_last_index else x, axis)
+    index = x.shape[axis] - 1 - index if select_last_index else index
+    return index if keepdims else _without(index, (axis,))
+
+
+@onnx_op("ArgMin", exact_types=True)
+def argmin(x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Node:
+    return argmax(_reversed_order(x), axis=axis, keepdims=keepdims, select_last_index=select_last_index)
+
+
+@onnx_op("TopK", exact_types=True)
+def top_k(x: Node, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Node, Node]:
+    axis = build.axis_index(axis, x.rank)
+    valid(0 <= k <= x.shape[axis], f"it asks for {k} of {x.shape[axis]} elements")
+    indices = build.slice_axis(build.along(Op.ARGSORT, _reversed_order(x) if largest else x, axis), axis, 0, k)
+    return take_along(x, indices, axis), indices
+
+
+def _running(scan: Callable[[Node, int], Node], identity: int) -> Callable[..., Node]:
+    def running(x: Node, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Node:
+        axis = build.axis_index(axis, x.rank)
+        x = flipped(x, axis) if reverse else x
+        y = scan(_delayed(x, axis, 1, identity) if exclusive and x.size else x, axis)
+        return flipped(y, axis) if reverse else y
+
+    return running
+
+
+def _delayed(x: Node, axis: int, steps: int, filler: int) -> Node:
+    return build.pad(x, [(steps, -steps) if other == axis else (0, 0) for other in range(x.rank)], filler)
+
+
+def _running_product(x: Node, axis: int) -> Node:
+    """After round r, each element is the product of the 2^r that end at it."""
+    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+        x = x * _delayed(x, axis, 2**power, 1)
+    return x
+
+
+onnx_op("CumSum")(_running(lambda x, axis: build.along(Op.CUMSUM, x, axis), 0))
+onnx_op("CumProd")(_running(_running_product, 1))

@@ -1,0 +1,62 @@
+"""Operators that make a tensor from nothing, or from a shape."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.frontends.onnx.limits import check_table
+from tinsmith.frontends.onnx.ops.common import positions
+from tinsmith.frontends.onnx.registry import Ints, onnx_op, valid
+from tinsmith.frontends.onnx.tensors import element_type
+from tinsmith.ir import Node, build
+from tinsmith.ir.dtype import FLOAT32, INT64, Array
+
+
+@onnx_op("Constant")
+def constant(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Node:
+    arrays = [array for array in (value, sparse_value) if array is not None]
+    arrays += [np.array(floats, FLOAT32) for floats in (value_float, value_floats) if floats is not None]
+    arrays += [np.array(ints, INT64) for ints in (value_int, value_ints) if ints is not None]
+    valid(len(arrays) == 1, "it needs exactly one value")
+    return build.constant(arrays[0])
+
+
+@onnx_op("ConstantOfShape")
+def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Node:
+    return build.broadcast(build.constant(np.float32(0) if value is None else value.reshape(())), shape)
+
+
+@onnx_op("Shape")
+def shape(x: Node, *, start: int = 0, end: int | None = None) -> Node:
+    return build.constant(x.shape[start:end], INT64)
+
+
+@onnx_op("Size")
+def size(x: Node) -> Node:
+    return build.constant(x.size, INT64)
+
+
+@onnx_op("Range")
+def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Node:
+    first, step = start.reshape(()), delta.reshape(())
+    valid(step != 0, "its step is 0")
+    distance = limit.item() - first.item()
+    count = max(math.ceil(distance / step.item()) if start.dtype.kind == "f" else -(-distance // step.item()), 0)
+    check_table(count)
+    return build.constant(first + np.arange(count) * step, start.dtype)
+
+
+@onnx_op("EyeLike", exact_types=True)
+def eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
+    rows, columns = x.shape
+    diagonal = build.equal(positions(rows, 0, 2) + k, positions(columns, 1, 2))
+    return build.cast(diagonal, x.dtype if dtype is None else element_type(dtype))

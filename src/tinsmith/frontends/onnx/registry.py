@@ -1,0 +1,104 @@
+"""The table of ONNX operators. A function's signature says how to call it.
+
+Inputs arrive in order, and attributes by name, so a parameter can be an attribute in one opset and an input in the
+next. An input annotated `Ints`, `int` or `Array` must be known at compile time, and arrives as that value. A parameter
+named `outputs` gets the number of outputs that the node lists. An attribute that the function lacks is refused.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from tinsmith.errors import ModelError, UnsupportedError
+from tinsmith.frontends.onnx.limits import OLDEST_OPSET
+from tinsmith.frontends.onnx.messages import quoted
+from tinsmith.frontends.onnx.static import static_value
+from tinsmith.ir import Node
+from tinsmith.ir.dtype import Array
+
+Ints: TypeAlias = Sequence[int]
+Value: TypeAlias = Node | list[Node] | None  # a tensor, a sequence of tensors, or an absent optional
+Subgraph: TypeAlias = Callable[..., tuple[Value, ...]]  # builds the graph's nodes on the values that it is given
+Function = TypeVar("Function", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
+
+_CONVERSIONS: dict[Any, Callable[[Array], Any]] = {
+    annotation: convert
+    for kind, convert in (
+        (Ints, lambda array: [int(item) for item in array.flat]),
+        (int, lambda array: int(array.item())),
+        (Array, lambda array: array),
+    )
+    for annotation in (kind, kind | None)
+}
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Any]
+    since: int
+    exact_types: bool
+    note: str
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def static_inputs(self) -> dict[int, inspect.Parameter]:
+        """By position."""
+        listed = enumerate(self.parameters.values())
+        return {
+            at: one for at, one in listed if one.kind is one.POSITIONAL_OR_KEYWORD and one.annotation in _CONVERSIONS
+        }
+
+    def __call__(self, inputs: Sequence[Value], attributes: Mapping[str, Any], outputs: int) -> tuple[Value, ...]:
+        if unknown := [name for name in attributes if name not in self.parameters or name == "outputs"]:
+            raise UnsupportedError(f"its attribute {quoted(unknown[0])} is not supported.")
+        arguments: list[Any] = list(inputs)
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        for position, parameter in self.static_inputs.items():
+            if position < len(arguments) and arguments[position] is not None:
+                value = static_value(arguments[position], f"input {quoted(parameter.name)}")
+                arguments[position] = _CONVERSIONS[parameter.annotation](value)
+        counted = {"outputs": outputs} if "outputs" in self.parameters else {}
+        result = self.function(*arguments, **attributes, **counted)
+        return result if isinstance(result, tuple) else (result,)
+
+
+OPERATORS: dict[str, list[Operator]] = defaultdict(list)
+
+
+def onnx_op(
+    name: str, *, since: int = OLDEST_OPSET, exact_types: bool = False, note: str = ""
+) -> Callable[[Function], Function]:
+    """Register the meaning of an operator from opset `since` until its next registration.
+
+    float16 inputs arrive as float32, unless `exact_types` is set. `note` goes into docs/operators.md.
+    """
+
+    def register(function: Function) -> Function:
+        OPERATORS[name].append(Operator(function, since, exact_types, note))
+        OPERATORS[name].sort(key=lambda operator: operator.since)
+        return function
+
+    return register
+
+
+def find_operator(name: str, opset: int) -> Operator | None:
+    return next((operator for operator in reversed(OPERATORS.get(name, ())) if operator.since <= opset), None)
+
+
+def valid(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(f"{message}.")
+
+
+def choose(attribute: str, value: str, choices: Mapping[str, Choice]) -> Choice:
+    if value not in choices:
+        raise UnsupportedError(f"its {attribute} is {quoted(value)}, not one of {', '.join(choices)}.")
+    return choices[value]

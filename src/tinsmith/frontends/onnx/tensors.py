@@ -1,0 +1,81 @@
+"""Reads stored tensors, inline or from files beside the model."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from tinsmith.errors import ModelError, UnsupportedError
+from tinsmith.frontends.onnx.limits import check_shape, check_table
+from tinsmith.frontends.onnx.messages import quoted
+from tinsmith.ir import Node, build
+from tinsmith.ir.dtype import BOOL, SUPPORTED, Array, DType
+
+DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
+
+
+def element_type(code: int, what: str = "its result") -> DType:
+    if code not in DTYPES:
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise UnsupportedError(f"{what} has type {name}. tinsmith takes bool, 8- to 64-bit integers and IEEE floats.")
+    return DTYPES[code]
+
+
+def stored_node(array: Array, name: str) -> Node:
+    is_weight = array.dtype.kind == "f" and array.size > 1
+    return build.parameter(array, name) if is_weight else build.constant(array)
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+    what = f"The tensor {quoted(tensor.name)}"
+    dtype, shape = element_type(tensor.data_type, what), tuple(tensor.dims)
+    check_shape(shape, what)
+    needed = math.prod(shape) * dtype.itemsize
+
+    def check_length(held: int) -> None:
+        if held != needed:
+            raise ModelError(f"{what} holds {held:,} bytes, but {dtype}{list(shape)} takes {needed:,}.")
+
+    if tensor.data_location == TensorProto.EXTERNAL:
+        path, offset, length = _external_range(tensor, model_path, what)
+        available = max(path.stat().st_size - offset, 0)
+        if available < needed:
+            raise ModelError(f"{what} runs past the end of {quoted(path)}. Is the file cut off?")
+        check_length(needed if length is None else length)
+        flat = np.fromfile(path, dtype, math.prod(shape), offset=offset)
+    elif tensor.HasField("raw_data"):
+        data = tensor.raw_data
+        check_length(len(data))
+        flat = np.frombuffer(data, dtype)
+    else:
+        check_length(len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))) * dtype.itemsize)
+        flat = numpy_helper.to_array(tensor).reshape(-1)
+    return (flat.view(np.uint8) != 0 if dtype == BOOL else flat).reshape(shape)
+
+
+def read_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> Array:
+    check_table(*tensor.dims)
+    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+    dense = np.zeros(tuple(tensor.dims), values.dtype)
+    try:
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+    except (IndexError, ValueError, TypeError):
+        raise ModelError(f"The sparse tensor {quoted(tensor.values.name)} has indices that do not fit it.") from None
+    return dense
+
+
+def _external_range(tensor: TensorProto, model_path: Path | None, what: str) -> tuple[Path, int, int | None]:
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+    location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length")
+    if model_path is None:
+        raise ModelError(f"{what} is stored in {quoted(location)}. Pass the model's path, so that it can be found.")
+    if not (offset.isdecimal() and (length is None or length.isdecimal())) or "\0" in location:
+        raise ModelError(f"{what} has a damaged record of its external data.")
+    path = (model_path.parent / location).resolve()
+    # In a download cache the model and its data are both links into one store, which then counts as the folder.
+    if not (path.is_relative_to(model_path.parent.resolve()) or path.parent == model_path.resolve().parent):
+        raise ModelError(f"{what} is stored in {quoted(location)}, outside the model's folder.")
+    if not path.is_file():
+        raise ModelError(f"{what} is stored in {quoted(model_path.parent / location)}, which is missing.")
+    return path, int(offset), None if length is None else int(length)

@@ -1,0 +1,141 @@
+"""Builds nodes for an ONNX graph, its subgraphs and the functions that it calls."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
+
+from tinsmith.errors import InputError, ModelError, TinsmithError
+from tinsmith.frontends.onnx import functions, limits
+from tinsmith.frontends.onnx.halves import Halves
+from tinsmith.frontends.onnx.messages import describe, node_name, plain, quoted
+from tinsmith.frontends.onnx.order import names_read, running_order
+from tinsmith.frontends.onnx.registry import Operator, Value, valid
+from tinsmith.frontends.onnx.tensors import read_sparse_tensor, read_tensor, stored_node
+from tinsmith.ir import Node
+from tinsmith.ir.node import origin
+
+
+@dataclass(frozen=True)
+class Scope:
+    values: ChainMap[str, Value]
+    opset: int
+    depth: int = 0
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the enclosing function's call
+    origin: str = ""  # set inside the standard's function bodies, whose nodes mean nothing to a user
+
+    def read(self, name: str) -> Value:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise ModelError(f"No input, weight or node gives the value {quoted(name)}.") from None
+
+
+def stored_values(graph: GraphProto, path: Path | None) -> dict[str, Value]:
+    """The initializers that something reads."""
+    read = {name for node in graph.node for name in names_read(node)} | {output.name for output in graph.output}
+    arrays = {tensor.name: read_tensor(tensor, path) for tensor in graph.initializer if tensor.name in read}
+    arrays |= {tensor.values.name: read_sparse_tensor(tensor, path) for tensor in graph.sparse_initializer}
+    return {name: stored_node(array, name) for name, array in arrays.items()}
+
+
+class Translator:
+    def __init__(self, model: ModelProto, path: Path | None) -> None:
+        self._functions = functions.local_functions(model)
+        self._path = path
+        self._halves = Halves()
+        self._count = 0
+
+    def run(self, nodes: Iterable[NodeProto], outputs: Sequence[str], scope: Scope) -> tuple[Value, ...]:
+        limits.check_nesting(scope.depth)
+        for node in running_order(nodes, outputs):
+            self._count += 1
+            limits.check_nodes(self._count)
+            try:
+                with origin(scope.origin or node_name(node)):
+                    results = self._apply(node, scope)
+            except TinsmithError as error:
+                if not scope.origin:
+                    error.args = (f"{describe(node)}: {error}",)
+                if isinstance(error, InputError):  # A constant index out of range is the model's fault.
+                    raise ModelError(*error.args) from None
+                raise
+            except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+                # No checker has run over the model, so this is where a malformed node shows.
+                raise ModelError(f"{describe(node)}: its inputs or attributes are invalid ({plain(error)}).") from error
+            scope.values.update(zip(node.output, results, strict=False))
+        return tuple(scope.read(name) for name in outputs)
+
+    def _apply(self, node: NodeProto, scope: Scope) -> Sequence[Value]:
+        inputs = [scope.read(name) for name in node.input]
+        attributes = {
+            item.name: scope.attributes[item.ref_attr_name] if item.ref_attr_name else item
+            for item in node.attribute
+            if not item.ref_attr_name or item.ref_attr_name in scope.attributes
+        }
+        used = [bool(name) for name in node.output]
+        wanted = max((position + 1 for position, is_used in enumerate(used) if is_used), default=0)
+        meaning = self._functions.get(functions.function_key(node)) or functions.standard_meaning(node, scope.opset)
+        valid(meaning is not None, "it is not supported")
+        if isinstance(meaning, Operator):
+            values = {name: self._attribute_value(item, scope) for name, item in attributes.items()}
+            if meaning.exact_types:
+                results: Sequence[Value] = meaning(inputs, values, len(used))
+            else:
+                results = self._halves.narrow(
+                    meaning([self._halves.widen(x) for x in inputs], values, len(used)), inputs
+                )
+        elif isinstance(meaning, FunctionProto):
+            results = self._call(meaning, inputs, attributes, used, scope)
+        else:
+            assert meaning is not None
+            body = functions.standard_body(meaning, node, attributes, inputs)
+            inside = replace(scope, origin=scope.origin or node_name(node))
+            results = self._call(body, inputs, attributes, used, inside)
+        valid(len(results) >= wanted, f"it lists {wanted} outputs, but has {len(results)}")
+        for result in results[:wanted]:
+            if isinstance(result, Node):
+                limits.check_shape(result.shape, "its result")
+        return results
+
+    def _call(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, AttributeProto],
+        wanted: Sequence[bool],
+        caller: Scope,
+    ) -> tuple[Value, ...]:
+        valid(len(inputs) <= len(function.input), f"it has {len(inputs)} inputs, but takes {len(function.input)}")
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        opset = functions.standard_opset(function.opset_import, caller.opset)
+        defaults = {item.name: item for item in function.attribute_proto}
+        scope = Scope(ChainMap(values), opset, caller.depth + 1, {**defaults, **attributes}, caller.origin)
+        return self.run(
+            function.node, [name * used for name, used in zip(function.output, wanted, strict=False)], scope
+        )
+
+    def _subgraph(self, graph: GraphProto, outer: Scope, stored: dict[str, Value], *inputs: Value) -> tuple[Value, ...]:
+        names = [item.name for item in graph.input if item.name not in stored]
+        valid(len(inputs) == len(names), f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
+        values = outer.values.new_child(stored).new_child(dict(zip(names, inputs, strict=True)))
+        scope = replace(outer, values=values, depth=outer.depth + 1)
+        return self.run(graph.node, [output.name for output in graph.output], scope)
+
+    def _attribute_value(self, attribute: AttributeProto, scope: Scope) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return read_tensor(attribute.t, self._path)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_sparse_tensor(attribute.sparse_tensor, self._path)
+            case AttributeProto.GRAPH:
+                return partial(self._subgraph, attribute.g, scope, stored_values(attribute.g, self._path))
+            case AttributeProto.STRING:
+                return attribute.s.decode()
+            case AttributeProto.STRINGS:
+                return [text.decode() for text in attribute.strings]
+        return helper.get_attribute_value(attribute)
