@@ -1,1 +1,5 @@
 """Turns a neural network into small, fast, dependency-free C."""
+
+from tinsmith import nn as nn
+from tinsmith.tensor import Device as Device
+from tinsmith.tensor import Tensor as Tensor

@@ -1,0 +1,55 @@
+"""Computes lazy values outside `jit`: in NumPy when that is over before a C compiler would be, and else in C."""
+
+import math
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.dtype import Array
+from tinsmith.ir.evaluate import values_of
+from tinsmith.ir.graph import topological
+from tinsmith.ir.ops.movement import VIEWS
+from tinsmith.ir.rewrite import substitute
+from tinsmith.tensor.device import Device
+
+NUMPY_BUDGET = 200_000_000  # In elementwise operations, at about a nanosecond each: less than a compile takes.
+_COST_PER_ELEMENT = {Op.ERF: 100, Op.GELU: 100, Op.SIGMOID: 10, Op.SILU: 10, Op.SCATTER: 10, Op.ARGSORT: 50}
+
+_computed: WeakKeyDictionary[Node, Array] = WeakKeyDictionary()
+
+
+def _cost(node: Node) -> float:
+    if node.op in VIEWS or not node.inputs:
+        return 0
+    elements = max(node.size, *(source.size for source in node.inputs))
+    match node.op:
+        case Op.MATMUL:
+            return elements + node.size * node.inputs[0].shape[-1] / 32
+        case Op.CONV | Op.CONV_INPUT_GRADIENT | Op.CONV_FILTER_GRADIENT:
+            return 4 * elements * math.prod(node.attrs.window.kernel)
+        case Op.MAX_POOL | Op.SUM_POOL | Op.MAX_POOL_GRADIENT:
+            return elements * math.prod(node.attrs.kernel)
+    return elements * _COST_PER_ELEMENT.get(node.op, 1)
+
+
+def _compiled_values(roots: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
+    """Data goes in as inputs. As parameters it would make the graph static, and NumPy would fold all of it."""
+    from tinsmith import compiler  # Much Tensor work never needs it.
+
+    inputs = {node: build.placeholder(f"data{i}", node.shape, node.dtype) for i, node in enumerate(known)}
+    outputs = {f"value{i}": node for i, node in enumerate(substitute(roots, inputs))}
+    executable = compiler.build(Graph(tuple(inputs.values()), outputs), threads=Device.threads)
+    return executable.run([np.asarray(array, order="C") for array in known.values()])
+
+
+def compute(roots: Sequence[Node]) -> list[Array]:
+    """The values of static nodes, which nobody may write to. Each is remembered for as long as its node lives."""
+    nodes = topological(roots, stop=_computed.__contains__)
+    known = {node: node.attrs.array for node in nodes if node.op is Op.PARAMETER}
+    known |= {node: _computed[node] for node in nodes if node in _computed}
+    small = sum(_cost(node) for node in nodes if node not in known) <= NUMPY_BUDGET
+    values = values_of(roots, known) if small else _compiled_values(roots, known)
+    _computed.update(zip(roots, values, strict=True))
+    return values

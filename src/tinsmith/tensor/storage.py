@@ -1,0 +1,154 @@
+"""Where a tensor's value lives, and how it changes.
+
+Arrays and nodes never change, so whatever was derived from a tensor keeps its value. The one exception is a tensor's
+*buffer*, which compiled steps overwrite in place. Nothing else ever points into it: a read takes a copy, once per step.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Self
+
+import numpy as np
+
+from tinsmith.errors import InputError
+from tinsmith.ir import Node, Op, build
+from tinsmith.ir.dtype import Array, DType, Shape
+from tinsmith.ir.graph import topological
+from tinsmith.ir.ops import make
+from tinsmith.tensor.compute import compute
+from tinsmith.tensor.recording import Recording, active
+
+# The nodes where history ends, each with the tensor that collects its gradient, if any.
+_owners: weakref.WeakKeyDictionary[Node, weakref.ref[Storage] | None] = weakref.WeakKeyDictionary()
+# Lazy tensors that are computed along with whatever is computed next, so that their graphs do not pile up. By `id`.
+_due: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+ends_history = _owners.__contains__
+
+
+def without_history(node: Node) -> Node:
+    """The same value as a new node, which gradients do not pass."""
+    copy = make(Op.RESHAPE, [node], node.shape)
+    _owners[copy] = None
+    return copy
+
+
+def trainable_sources(root: Node) -> dict[Node, Storage]:
+    references = {node: _owners.get(node) for node in topological([root], stop=ends_history)}
+    owners = {node: reference() for node, reference in references.items() if reference is not None}
+    return {node: owner for node, owner in owners.items() if owner is not None and owner.trainable}
+
+
+class Storage:
+    """The internal base of `Tensor`. The value is the first there is of: `array`, `lazy`, `_draw`, `buffer`."""
+
+    shape: Shape
+    dtype: DType
+    array: Array | None = None
+    lazy: Node | None = None
+    _draw: Callable[[], Array] | None = None
+    buffer: Array | None = None
+    buffer_stale = True
+    trainable: bool | None = None
+    stored_grad: Storage | None = None
+    recording: Recording | None = None  # The one that it was made under.
+
+    @classmethod
+    def from_node(cls, node: Node) -> Self:
+        tensor = cls.__new__(cls)
+        tensor.shape, tensor.dtype, tensor.lazy, tensor.recording = node.shape, node.dtype, node, active.get()
+        return tensor
+
+    @classmethod
+    def from_array(cls, array: Array) -> Self:
+        """Takes the array over: nobody may write to it afterwards."""
+        tensor = cls.__new__(cls)
+        tensor.shape, tensor.dtype, tensor.array, tensor.recording = array.shape, array.dtype, array, active.get()
+        return tensor
+
+    @classmethod
+    def deferred(cls, shape: Shape, dtype: DType, draw: Callable[[], Array]) -> Self:
+        """`draw` is called at the first read, so weights that are loaded over never cost their initialiser."""
+        tensor = cls.__new__(cls)
+        tensor.shape, tensor.dtype, tensor._draw = shape, dtype, draw
+        return tensor
+
+    def captor(self) -> Recording | None:
+        """The active recording, if this tensor comes from outside it."""
+        recording = active.get()
+        return None if recording is self.recording else recording
+
+    def owning(self, node: Node) -> Node:
+        _owners[node] = weakref.ref(self)
+        return node
+
+    @property
+    def node(self) -> Node:
+        if (recording := self.captor()) is not None:
+            return recording.node_of(self)
+        if self.lazy is None:
+            self.lazy = self.owning(build.parameter(self.value()))
+        return self.lazy
+
+    def value(self) -> Array:
+        """The value outside any recording. Nobody may write to it."""
+        if self.array is None:
+            if self.lazy is not None:
+                realize([self])
+            elif self._draw is not None:
+                self.array, self._draw = self._draw(), None
+            elif self.buffer is not None:
+                self.array = self.buffer.copy()
+        assert self.array is not None
+        return self.array
+
+    def set_array(self, array: Array) -> None:
+        self.array, self.lazy, self._draw, self.buffer_stale = array, None, None, True
+
+    def set_node(self, node: Node) -> None:
+        if (recording := self.captor()) is not None:
+            recording.written[self] = node
+        else:
+            self.array, self.lazy, self._draw, self.buffer_stale = None, node, None, True
+            self.mark_due()
+
+    def mark_due(self) -> None:
+        if active.get() is None and self.lazy is not None and self.lazy.static:
+            _due[id(self)] = self
+
+    def filled_buffer(self) -> Array:
+        """The buffer, holding the present value. It is one array for life, so steps can bind its address."""
+        if self.buffer is None:
+            self.buffer = _aligned_empty(self.shape, self.dtype)
+        if self.buffer_stale:
+            self.buffer[...] = self.value()
+            self.buffer_stale = False
+        return self.buffer
+
+
+def _aligned_empty(shape: Shape, dtype: DType) -> Array:
+    """On a cache line, so that no vector load straddles two."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def require_known(node: Node) -> Node:
+    if not node.static:
+        raise InputError(
+            "A tensor inside a jitted or compiled function has no value to read, there or later: return it instead."
+        )
+    return node
+
+
+def realize(tensors: Iterable[Storage]) -> None:
+    """Compute lazy tensors together, so that they share their common work."""
+    nodes = {t: require_known(t.lazy) for t in (*tensors, *_due.values()) if t.array is None and t.lazy is not None}
+    _due.clear()
+    for (tensor, node), array in zip(nodes.items(), compute(list(nodes.values())), strict=True):
+        tensor.array = array
+        if all(source is tensor for source in trainable_sources(node).values()):  # Else `backward` may need the graph.
+            tensor.lazy = None
