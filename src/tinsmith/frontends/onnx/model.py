@@ -12,6 +12,7 @@ from tinsmith.errors import InputError, ModelError, UnsupportedError
 from tinsmith.frontends.onnx import limits
 from tinsmith.frontends.onnx.functions import standard_opset
 from tinsmith.frontends.onnx.messages import plain, quoted
+from tinsmith.frontends.onnx.static import DataDependentError
 from tinsmith.frontends.onnx.survey import survey
 from tinsmith.frontends.onnx.tensors import element_type
 from tinsmith.frontends.onnx.translate import Scope, Translator, stored_values
@@ -77,12 +78,26 @@ class OnnxModel:
         self.input_dtypes = {name: _declared_type(info) for name, info in self._inputs.items()}
         self._stored = stored_values(graph, path)
 
-    def graph(self, shapes: Mapping[str, Shape], fixed: Mapping[str, Array] | None = None) -> Graph:
-        """`shapes` is needed for the inputs with open sizes. The inputs in `fixed` become constants."""
+    def graph(self, shapes: Mapping[str, Shape]) -> Graph:
+        """`shapes` is needed for the inputs with open sizes."""
+        return self._graph(shapes, {})
+
+    def specialised_graph(self, feeds: Mapping[str, Array]) -> Graph:
+        """The graph for these arrays' shapes, in which the inputs that decide a shape or a branch are constants."""
+        shapes = {name: array.shape for name, array in feeds.items()}
+        constants: dict[str, Node] = {}
+        while True:
+            try:
+                return self._graph(shapes, constants)
+            except DataDependentError as error:
+                constants |= {
+                    name: build.constant(feeds[name].copy(), self.input_dtypes[name]) for name in error.inputs
+                }
+
+    def _graph(self, shapes: Mapping[str, Shape], constants: Mapping[str, Node]) -> Graph:
         if unknown := [name for name in shapes if name not in self._inputs]:
             known = ", ".join(map(quoted, self._inputs)) or "none"
             raise InputError(f"The model has no input {quoted(unknown[0])}. Its inputs: {known}.")
-        constants = {name: build.constant(array, self.input_dtypes[name]) for name, array in (fixed or {}).items()}
         inputs = {
             name: build.placeholder(name, self._shape(name, shapes.get(name)), dtype)
             for name, dtype in self.input_dtypes.items()

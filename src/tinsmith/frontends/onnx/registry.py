@@ -56,7 +56,8 @@ class Operator:
         }
 
     def __call__(self, inputs: Sequence[Value], attributes: Mapping[str, Any], outputs: int) -> tuple[Value, ...]:
-        if unknown := [name for name in attributes if name not in self.parameters or name == "outputs"]:
+        passes_on = any(one.kind is one.VAR_KEYWORD for one in self.parameters.values())
+        if not passes_on and (unknown := [name for name in attributes if name not in self.parameters]):
             raise UnsupportedError(f"its attribute {quoted(unknown[0])} is not supported.")
         arguments: list[Any] = list(inputs)
         while arguments and arguments[-1] is None:

@@ -1,5 +1,10 @@
 """Convolutions, and the window attributes that pooling shares."""
 
+import math
+
+import numpy as np
+
+from tinsmith.frontends.onnx.limits import check_table
 from tinsmith.frontends.onnx.ops.common import on_axis
 from tinsmith.frontends.onnx.registry import Ints, choose, onnx_op, valid
 from tinsmith.ir import Node, build
@@ -100,3 +105,17 @@ def conv_transpose(
     growth = [(done[0] - cut[0], done[1] - cut[1]) for done, cut in zip(inner, cuts, strict=True)]
     y = build.pad(y, [(0, 0), *growth, (0, 0)])
     return build.channels_first(y if bias is None else y + on_axis(bias, -1, y.rank))
+
+
+@onnx_op("Col2Im")
+def columns_to_image(
+    columns: Node, image_shape: Ints, block_shape: Ints, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> Node:
+    """A transposed convolution whose filter sends each of a channel's rows to its own tap."""
+    window, taps = explicit_window(block_shape, strides, dilations, pads), math.prod(block_shape)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    check_table(taps, taps)
+    blocks = build.reshape(columns, (batch * channels, taps, *window.output_size(tuple(image_shape))))
+    w = build.constant(np.eye(taps).reshape(*block_shape, 1, taps), columns.dtype)
+    image = build.conv_transposed(build.channels_last(blocks), w, window, 1, image_shape)
+    return build.reshape(image, (batch, channels, *image_shape))

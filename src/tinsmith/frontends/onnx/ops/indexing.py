@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from tinsmith.frontends.onnx.ops.common import item, positions, unsqueezed
+import numpy as np
+
+from tinsmith.frontends.onnx.ops.arithmetic import mod
+from tinsmith.frontends.onnx.ops.common import item, on_axis, positions, unsqueezed
 from tinsmith.frontends.onnx.registry import choose, onnx_op, valid
 from tinsmith.frontends.onnx.static import static_value
 from tinsmith.ir import Node, Op, build
-from tinsmith.ir.dtype import INT64, Shape
+from tinsmith.ir.dtype import INT64, Array, Shape
 
-COMBINERS = {"none": None, "add": Op.ADD, "mul": Op.MUL, "max": Op.MAXIMUM, "min": Op.MINIMUM}
+COMBINERS = {"none": None, "add": Op.ADD, "mean": Op.ADD, "mul": Op.MUL, "max": Op.MAXIMUM, "min": Op.MINIMUM}
 
 
 def checked(index: Node, size: int) -> Node:
@@ -58,13 +61,26 @@ def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
     return take_along(x, indices, axis)
 
 
+def _scatter(rows: Node, index: Node, updates: Node, reduction: str) -> Node:
+    result = build.scatter(rows, index, updates, choose("reduction", reduction, COMBINERS))
+    if reduction != "mean":
+        return result
+    ones = build.full(rows.shape[:1], 1, INT64)
+    counts = build.scatter(ones, index, build.full(index.shape, 1, INT64), Op.ADD)
+    if rows.dtype.kind == "f":
+        return result / on_axis(build.cast(counts, rows.dtype), 0, rows.rank)
+    wide = np.dtype(f"{rows.dtype.kind}8")
+    totals = build.scatter(build.cast(rows, wide), index, build.cast(updates, wide), Op.ADD)
+    divisor = on_axis(build.cast(counts, wide), 0, rows.rank)
+    return build.cast((totals - mod(totals, divisor)) / divisor, rows.dtype)  # Integer means round down.
+
+
 @onnx_op("Scatter")
 @onnx_op("ScatterElements")
 def scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none") -> Node:
     valid(indices.shape == updates.shape, "its indices and updates differ in shape")
     index = flattened(_along_index(x.shape, indices, build.axis_index(axis, x.rank)))
-    combine = choose("reduction", reduction, COMBINERS)
-    return build.reshape(build.scatter(flattened(x), index, flattened(updates), combine), x.shape)
+    return build.reshape(_scatter(flattened(x), index, flattened(updates), reduction), x.shape)
 
 
 def _rows(x: Node, indices: Node, batch_dims: int) -> tuple[Node, Node]:
@@ -87,8 +103,7 @@ def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
 def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
     rows, index = _rows(x, indices, 0)
     updates = build.reshape(updates, (index.size, *rows.shape[1:]))
-    combine = choose("reduction", reduction, COMBINERS)
-    return build.reshape(build.scatter(rows, flattened(index), updates, combine), x.shape)
+    return build.reshape(_scatter(rows, flattened(index), updates, reduction), x.shape)
 
 
 @onnx_op("TensorScatter")
@@ -119,3 +134,13 @@ def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: 
     coordinates = [checked(source, x.shape[time_axis])] * 2
     coordinates[batch_axis] = positions(x.shape[batch_axis], batch_axis, 2)
     return build.gather(build.reshape(x, (math.prod(x.shape[:2]), *x.shape[2:])), flat_index(coordinates, x.shape[:2]))
+
+
+@onnx_op("NonZero")
+def non_zero(x: Array) -> Node:
+    return build.constant(np.argwhere(x).T, INT64)
+
+
+@onnx_op("Compress")
+def compress(x: Node, condition: Array, *, axis: int | None = None) -> Node:
+    return gather(flattened(x) if axis is None else x, build.constant(np.flatnonzero(condition), INT64), axis=axis or 0)

@@ -57,14 +57,21 @@ def expand(x: Node, shape: Ints) -> Node:
     return build.broadcast(x, [old if new == 1 else new for old, new in zip(x.shape, sizes, strict=True)])
 
 
+def repeated(x: Node, axis: int, count: int, *, each: bool) -> Node:
+    """Along an axis, `a b` becomes `a a b b` if `each`, and otherwise `a b a b`."""
+    if count == 1:
+        return x
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    once, many = ((size, 1), (size, count)) if each else ((1, size), (count, size))
+    copies = build.broadcast(build.reshape(x, (*before, *once, *after)), (*before, *many, *after))
+    return build.reshape(copies, (*before, count * size, *after))
+
+
 @onnx_op("Tile")
 def tile(x: Node, repeats: Ints) -> Node:
     valid(len(repeats) == x.rank, f"it has {len(repeats)} repeats for a tensor of rank {x.rank}")
     for axis, count in enumerate(repeats):
-        if count != 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            copies = build.broadcast(build.reshape(x, (*before, 1, size, *after)), (*before, count, size, *after))
-            x = build.reshape(copies, (*before, count * size, *after))
+        x = repeated(x, axis, count, each=False)
     return x
 
 
