@@ -1,0 +1,1 @@
+"""Measures tinsmith beside other engines. See README.md in this folder."""
