@@ -66,7 +66,7 @@ def standard_body(
         data = schema.get_context_dependent_function_with_opset_version(max(versions), call.SerializeToString(), types)  # type: ignore[attr-defined]
     else:
         data = schema.get_function_with_opset_version(max(schema.function_opset_versions))  # type: ignore[attr-defined]
-    body = FunctionProto.FromString(data)
+    body: FunctionProto = FunctionProto.FromString(data)
     if not body.node:
         raise ModelError("the standard defines no function body for these inputs and attributes.")
     body.attribute_proto.extend(item.default_value for item in schema.attributes.values() if item.default_value.type)

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto, ValueInfoProto
 
 from tinsmith.errors import InputError, ModelError, UnsupportedError

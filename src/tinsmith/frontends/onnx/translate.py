@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
-from tinsmith.errors import InputError, ModelError, TinsmithError
+from tinsmith.errors import InputError, ModelError, TinsmithError, UnsupportedError
 from tinsmith.frontends.onnx import functions, limits
 from tinsmith.frontends.onnx.halves import Halves
 from tinsmith.frontends.onnx.messages import describe, node_name, plain, quoted
@@ -80,7 +80,8 @@ class Translator:
         used = [bool(name) for name in node.output]
         wanted = max((position + 1 for position, is_used in enumerate(used) if is_used), default=0)
         meaning = self._functions.get(functions.function_key(node)) or functions.standard_meaning(node, scope.opset)
-        valid(meaning is not None, "it is not supported")
+        if meaning is None:  # The survey does not look inside the standard's function bodies.
+            raise UnsupportedError(f"it is defined by way of {plain(node.op_type)}, which is not supported.")
         if isinstance(meaning, Operator):
             values = {name: self._attribute_value(item, scope) for name, item in attributes.items()}
             if meaning.exact_types:
@@ -92,7 +93,6 @@ class Translator:
         elif isinstance(meaning, FunctionProto):
             results = self._call(meaning, inputs, attributes, used, scope)
         else:
-            assert meaning is not None
             body = functions.standard_body(meaning, node, attributes, inputs)
             inside = replace(scope, origin=scope.origin or node_name(node))
             results = self._call(body, inputs, attributes, used, inside)

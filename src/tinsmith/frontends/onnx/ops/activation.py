@@ -82,7 +82,11 @@ def softmax(x: Node, *, axis: int = -1) -> Node:
 
 @onnx_op("LogSoftmax", since=13)
 def log_softmax(x: Node, *, axis: int = -1) -> Node:
-    return build.log_softmax(x, axis)
+    """A probability near 1 is found again as 1 less the others, so that its logarithm does not round to 0."""
+    y = build.log_softmax(x, axis)
+    dominant = y > -0.5
+    others = build.reduce(Op.SUM, build.where(dominant, 0, exp(y)), axis)
+    return build.where(dominant, log1p(-build.minimum(others, 0.5)), y)
 
 
 @onnx_op("Hardmax", since=13)

@@ -15,8 +15,8 @@ def matmul(a: Node, b: Node) -> Node:
 def gemm(
     a: Node, b: Node, c: Node | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Node:
-    valid(a.rank == b.rank == 2, f"it needs two matrices, not shapes {list(a.shape)} and {list(b.shape)}")
-    product = build.matmul(transposed(a) if transA else a, transposed(b) if transB else b)
+    valid(b.rank == 2, f"its second operand has shape {list(b.shape)}, but must be a matrix")
+    product = build.matmul(transposed(a) if transA and a.rank > 1 else a, transposed(b) if transB else b)
     dtype = a.dtype if a.dtype.kind == "f" or (alpha % 1 == 0 and beta % 1 == 0) else FLOAT64
     y = scaled(build.cast(product, dtype), alpha)
     return build.cast(y if c is None or beta == 0 else y + scaled(build.cast(c, dtype), beta), a.dtype)

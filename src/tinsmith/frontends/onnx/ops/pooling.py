@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.onnx.limits import check_table
 from tinsmith.frontends.onnx.ops.common import on_axis, positions
 from tinsmith.frontends.onnx.ops.convolution import explicit_window, sliding_window
@@ -39,7 +40,7 @@ def _tap_positions(window: Window, spatial: Shape) -> list[Array]:
     return tables
 
 
-@onnx_op("AveragePool")
+@onnx_op("AveragePool", note="Not with dilations, ceil_mode and count_include_pad together.")
 def average_pool(
     x: Node,
     *,
@@ -54,6 +55,12 @@ def average_pool(
     spatial = x.shape[2:]
     declared = sliding_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     window = _rounded_up(declared, spatial, ceil_mode)
+    overhangs = window.output_size(spatial) != declared.output_size(spatial)
+    if overhangs and count_include_pad and max(window.dilations) > 1:
+        raise UnsupportedError(
+            "with dilations, ceil_mode and count_include_pad together, ONNX's reference and ONNX Runtime "
+            "give different results. Pad the input explicitly."
+        )
     total = build.sum_pool(build.channels_last(x), window)
     # Declared padding may count towards the divisor. The overhang of `ceil_mode` never does.
     margins = declared.pads if count_include_pad else [(0, 0)] * len(spatial)

@@ -17,14 +17,23 @@ Activation = Callable[[Node], Node]
 State = tuple[Node, ...]  # The hidden state comes first. Each is [batch, hidden].
 Step = Callable[[Node, State], State]  # (this step's projected input, the state before) -> the state after
 
+
+def _affine(x: Node, *, alpha: float = 1.0, beta: float = 0.0) -> Node:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Node, *, alpha: float = 1.0, beta: float = 1.0) -> Node:
+    return alpha * tanh(x * beta)
+
+
 ACTIVATIONS: dict[str, Callable[..., Node]] = {
     "relu": lambda x: build.elementwise(Op.RELU, x),
     "tanh": tanh,
     "sigmoid": sigmoid,
-    "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
+    "affine": _affine,
     "leakyrelu": activation.leaky_relu,
     "thresholdedrelu": activation.thresholded_relu,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * tanh(x * beta),
+    "scaledtanh": _scaled_tanh,
     "hardsigmoid": activation.hard_sigmoid,
     "elu": activation.elu,
     "softsign": activation.softsign,

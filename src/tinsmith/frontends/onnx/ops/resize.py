@@ -1,6 +1,7 @@
 """Resizing, one axis at a time: each output is a weighted sum of a few inputs, all chosen at compile time."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -142,11 +143,13 @@ def resize(
         if kernel is None:
             y = _pick(y, axis, choose("nearest_mode", nearest_mode, ROUNDINGS)(sources))
         else:
-            y = _blend(y, axis, sources, *kernel, min(stretch.scale, 1) if antialias else 1, exclude_outside)
+            y = _blend(
+                y, axis, sources, kernel[0], kernel[1], min(stretch.scale, 1) if antialias else 1, exclude_outside
+            )
         if transform is _cropped:
             outside.append(on_axis(build.constant((sources < 0) | (sources > stretch.old - 1)), axis, x.rank))
     if outside:
-        y = build.where(reduce(Node.__or__, outside), extrapolation_value, y)
+        y = build.where(reduce(operator.or_, outside), extrapolation_value, y)
     if y.dtype != x.dtype:
         y = build.cast(clamp(build.elementwise(Op.ROUND, y), lowest(x.dtype), highest(x.dtype)), x.dtype)
     return y
