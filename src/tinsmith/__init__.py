@@ -2,5 +2,7 @@
 
 from tinsmith import models as models
 from tinsmith import nn as nn
+from tinsmith import train as train
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor
+from tinsmith.tensor import jit as jit

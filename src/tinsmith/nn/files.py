@@ -20,6 +20,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
                 file.write(content)
@@ -50,7 +51,7 @@ def _array(name: str, code: str, shape: list[int], data: bytes) -> Array:
 def read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays, by sorted name, and the metadata."""
     try:
-        entries = dict(safetensors.deserialize(Path(path).read_bytes()))
+        entries = dict(safetensors.deserialize(Path(path).read_bytes()))  # type: ignore[no-untyped-call]
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
     except OSError as error:

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tinsmith.errors import ModelError
+from tinsmith.errors import ModelError, UnsupportedError
 from tinsmith.ir.dtype import Array
 from tinsmith.nn import files
 from tinsmith.tensor import Tensor
+from tinsmith.tensor.recording import active
+from tinsmith.tensor.storage import Storage
 from tinsmith.tensor.walk import walk
 
 __all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "safe_save"]
@@ -33,7 +35,12 @@ def load_state_dict(model: object, state_dict: Mapping[str, Tensor | Array], str
 
     `strict=False` allows missing and extra names. PyTorch's `num_batches_tracked` counters are always ignored.
     """
-    targets = get_state_dict(model)
+    load_arrays(get_state_dict(model), state_dict, strict)
+
+
+def load_arrays(targets: Mapping[str, Storage], state_dict: Mapping[str, Tensor | Array], strict: bool) -> None:
+    if active.get() is not None:
+        raise UnsupportedError("load_state_dict cannot be part of a jitted or compiled function. Call it before.")
     missing = [name for name in targets if name not in state_dict]
     extra = [name for name in state_dict if name not in targets and not name.endswith("num_batches_tracked")]
     if strict and (missing or extra):

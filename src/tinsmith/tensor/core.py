@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
@@ -175,11 +175,14 @@ class Core(storage.Storage):
     def detach(self) -> Self:
         return self.from_node(storage.without_history(self.node))
 
-    def backward(self, gradient: Operand | None = None) -> Self:
-        """Add this tensor's gradient to `.grad` of every trainable tensor that it was computed from."""
+    def backward(self, gradient: Operand | None = None, inputs: Iterable[Core] | None = None) -> Self:
+        """Add this tensor's gradient to `.grad` of every trainable tensor behind it, or only of those in `inputs`."""
         if gradient is None and self.numel() != 1:
             raise ShapeError(f"backward() needs a single number, not shape {list(self.shape)}. Take a sum or a mean.")
         sources = storage.trainable_sources(self.node)
+        if inputs is not None:
+            chosen = set(inputs)
+            sources = {node: source for node, source in sources.items() if source in chosen}
         seed = build.full(self.shape, 1, self.dtype) if gradient is None else self._fitted(gradient)
         found = gradients(self.node, seed, sources, storage.ends_history)
         if not found:
@@ -190,6 +193,7 @@ class Core(storage.Storage):
         for node, grad in found.items():
             source = cast(Core, sources[node])
             total = grad if source.grad is None else source.grad.node + grad
-            source.grad = source.from_node(storage.without_history(total))
+            source.grad = updated = source.from_node(storage.without_history(total))
+            updated.mark_due()
         self.mark_due()  # A loss is usually read after the step, which computes most of it anyway.
         return self

@@ -110,11 +110,14 @@ class Elementwise(Core):
     minimum = _binary(Op.MINIMUM)
     __hash__ = object.__hash__
 
+    def eq(self, other: Operand) -> Self:
+        return self.from_node(build.equal(*nodes(self, other)))
+
     def __eq__(self, other: Operand | None) -> Self:  # type: ignore[override]
-        return NotImplemented if other is None else self.from_node(build.equal(*nodes(self, other)))
+        return NotImplemented if other is None else self.eq(other)
 
     def __ne__(self, other: Operand | None) -> Self:  # type: ignore[override]
-        return NotImplemented if other is None else ~(self == other)
+        return NotImplemented if other is None else ~self.eq(other)
 
     def pow(self, exponent: Operand) -> Self:
         base, power = nodes(self, exponent)

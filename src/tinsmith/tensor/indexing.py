@@ -120,7 +120,7 @@ class Indexing(Movement):
             recording.labels.append((self.node, classes, ignored))
         elif self.array is not None:
             check_labels(self.array, classes, ignored)
-        labels = self.long() if ignored is None else self.long().masked_fill(self.long() == ignored, 0)
+        labels = self.long() if ignored is None else self.long().masked_fill(self.long().eq(ignored), 0)
         # A negative label must not count from the end, so it is moved further out.
         return self.from_node(_checked((labels < 0).where(labels - classes, labels).node, classes))
 

@@ -39,7 +39,7 @@ class Network(Windows):
         if attn_mask is None:
             return scores.softmax() @ value
         scores = attn_mask.where(scores, -math.inf) if attn_mask.dtype == BOOL else scores + attn_mask
-        blind = scores.max(-1, True) == -math.inf
+        blind = scores.max(-1, True).eq(-math.inf)
         return scores.masked_fill(blind, 0).softmax().masked_fill(blind, 0) @ value
 
     def _reduced(self, reduction: str) -> Self:
@@ -68,7 +68,7 @@ class Network(Windows):
             losses = (1 - label_smoothing) * losses - label_smoothing * logs.mean(-1)
         if ignore_index is None:
             return losses._reduced(reduction)
-        counted = labels.long() != ignore_index
+        counted = ~labels.long().eq(ignore_index)
         losses = counted.where(losses, 0)
         return losses.sum() / counted.sum() if reduction == "mean" else losses._reduced(reduction)
 
@@ -78,10 +78,10 @@ class Network(Windows):
         if nodes(Y)[0].dtype.kind != "f":
             logits = self.from_node(build.move_axis(self.node, axis, -1))
             return logits.sparse_categorical_crossentropy(Y, None, label_smoothing, reduction)
-        wanted = self._target("cross_entropy", Y, self.shape) * (1 - label_smoothing) + label_smoothing / self.size(
-            axis
-        )
-        return (-(wanted * self.log_softmax(axis)).sum(axis))._reduced(reduction)
+        wanted: Self = self._target("cross_entropy", Y, self.shape) * (
+            1 - label_smoothing
+        ) + label_smoothing / self.size(axis)
+        return wanted.mul(self.log_softmax(axis)).sum(axis).neg()._reduced(reduction)
 
     def binary_crossentropy_logits(self, Y: Operand, reduction: str = "mean") -> Self:
         return (self.softplus() - self * self._target("binary_crossentropy_logits", Y, self.shape))._reduced(reduction)

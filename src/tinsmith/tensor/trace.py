@@ -21,7 +21,7 @@ def forward_of(model: object) -> Callable[..., Any]:
     forward = getattr(model, "forward", model)
     if not callable(forward):
         raise ModelError(f"A {type(model).__name__} is not a model: it has neither forward nor __call__.")
-    return forward  # type: ignore[no-any-return]
+    return forward
 
 
 def placeholder_like(name: str, example: Example) -> Node:

@@ -1,6 +1,7 @@
 """Finds the tensors and layers inside any plain object, and names them as PyTorch's state dicts do."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Mapping
 from types import FunctionType, MethodType, ModuleType
 
 from tinsmith.ir import Graph, Node
@@ -20,17 +21,32 @@ def _children(parent: object) -> list[tuple[object, object]]:
     return [*getattr(parent, "__dict__", {}).items(), *((name, getattr(parent, name, None)) for name in slots)]
 
 
-def walk(root: object, path: str = "", ancestors: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-    """Everything under `root` with its dotted path. What is reachable by two paths comes twice; cycles are cut."""
-    if isinstance(root, MethodType) and not ancestors:
-        root = root.__self__
-    yield path, root
-    ancestors = (*ancestors, id(root))
-    for key, child in _children(root):
-        if id(child) not in ancestors and not isinstance(child, int | float | str):
-            yield from walk(child, f"{path}.{key}" if path else str(key), ancestors)
+def walk(root: object) -> list[tuple[str, object]]:
+    """Everything under `root`, with its dotted path. A tensor that two paths reach comes twice; cycles are cut."""
+    found: list[tuple[str, object]] = []
+    closed: set[int] = set()  # The ancestors, and whatever turned out to hold no tensor.
+
+    def holds_tensors(parent: object, path: str) -> bool:
+        found.append((path, parent))
+        closed.add(id(parent))
+        holds = isinstance(parent, Storage)
+        for key, child in _children(parent):
+            if id(child) not in closed and not isinstance(child, int | float | str):
+                holds |= holds_tensors(child, f"{path}.{key}" if path else str(key))
+        if holds:
+            closed.remove(id(parent))
+        return holds
+
+    holds_tensors(root.__self__ if isinstance(root, MethodType) else root, "")
+    return found
 
 
 def paths(root: object) -> dict[int, str]:
-    """The first path of each object, by its `id`."""
-    return {id(found): path for path, found in reversed(list(walk(root))) if path}
+    """The first path of each object, by its `id`. For a function, the paths start at the variables that it uses."""
+    if isinstance(root, FunctionType):
+        used = {name: root.__globals__[name] for name in root.__code__.co_names if name in root.__globals__}
+        for name, cell in zip(root.__code__.co_freevars, root.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # A variable that is not bound yet.
+                used[name] = cell.cell_contents
+        root = used
+    return {id(found): path for path, found in reversed(walk(root)) if path}

@@ -1,0 +1,55 @@
+"""`@jit`: compiles a function on Tensors, side effects included, into one native call."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, overload
+
+from tinsmith.tensor import tree
+from tinsmith.tensor.device import Device
+from tinsmith.tensor.effects import record
+from tinsmith.tensor.recording import active, training
+from tinsmith.tensor.replay import Replay
+from tinsmith.tensor.walk import paths
+
+Result = TypeVar("Result")
+MAX_SIGNATURES = 64  # Beyond these the oldest is dropped, so that a varying Python argument cannot fill the memory.
+
+
+def jitted(function: Callable[..., Result], threads: int | None, names: object = None) -> Callable[..., Result]:
+    """`names` is the object whose paths label tensors and layers, if not the function's variables and arguments."""
+    replays: dict[Hashable, list[Replay]] = {}
+
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if active.get() is not None:
+            return function(*args, **kwargs)
+        arguments: list[Any] = []
+        signature = tree.flatten((args, kwargs), arguments)
+        count = Device.threads if threads is None else threads
+        key = signature, training.get(), count
+        for replay in replays.get(key, ()):
+            if replay.applies():
+                return replay(arguments)
+
+        roots = [*tree.constants(signature), function] if names is None else [names]
+        labels = {identity: path for root in roots for identity, path in paths(root).items()}
+        replay = Replay(record(function, signature, arguments, labels), count)
+        replays.setdefault(key, []).append(replay)
+        if len(replays) > MAX_SIGNATURES:
+            del replays[next(iter(replays))]
+        return replay(arguments)
+
+    return call
+
+
+@overload
+def jit(function: Callable[..., Result], *, threads: int | None = None) -> Callable[..., Result]: ...
+@overload
+def jit(*, threads: int | None = None) -> Callable[[Callable[..., Result]], Callable[..., Result]]: ...
+def jit(function: Callable[..., Any] | None = None, *, threads: int | None = None) -> Any:
+    """Compile `function`, with what it assigns and the gradients it leaves. `threads` overrides `Device.threads`.
+
+    Its Python runs once for each combination of argument shapes and types, other arguments' values, and training
+    mode. NumPy arrays arrive in it as Tensors.
+    """
+    return functools.partial(jitted, threads=threads) if function is None else jitted(function, threads)

@@ -1,0 +1,41 @@
+"""A graph, such as an imported ONNX model, as a model on Tensors that can be trained."""
+
+from collections.abc import Collection
+
+from tinsmith.errors import InputError, ShapeError
+from tinsmith.ir import Graph, Op, build
+from tinsmith.ir.rewrite import substitute
+from tinsmith.tensor import Tensor
+from tinsmith.tensor.effects import replaced
+
+
+def weight_names(graph: Graph) -> list[str]:
+    """The names of the float PARAMETERs, in order of use. They may include statistics, which must not be trained."""
+    weights = (node for node in graph.nodes if node.op is Op.PARAMETER and node.dtype.kind == "f")
+    return list(dict.fromkeys(node.attrs.name for node in weights if node.attrs.name))
+
+
+class GraphModel:
+    """The PARAMETERs named in `trainable` become the tensors in `weights`. Shapes stay the graph's, batch included."""
+
+    def __init__(self, graph: Graph, trainable: Collection[str]) -> None:
+        if unknown := sorted(set(trainable) - set(weight_names(graph))):
+            raise InputError(f"The model has no float weight named {', '.join(map(repr, unknown))}.")
+        self._graph = graph
+        self._nodes = [node for node in graph.nodes if node.op is Op.PARAMETER and node.attrs.name in trainable]
+        self.weights = {node.attrs.name: Tensor.from_array(node.attrs.array) for node in self._nodes}
+
+    def __call__(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """One tensor for each input of the graph. One output comes alone, and several as a tuple."""
+        wanted, given = ([list(x.shape) for x in tensors] for tensors in (self._graph.inputs, inputs))
+        if given != wanted:
+            raise ShapeError(f"The model takes inputs of shapes {wanted}, not {given}.")
+        leaves = {node: build.cast(x.node, node.dtype) for node, x in zip(self._graph.inputs, inputs, strict=True)}
+        leaves |= {node: self.weights[node.attrs.name].node for node in self._nodes}
+        outputs = tuple(map(Tensor.from_node, substitute(list(self._graph.outputs.values()), leaves)))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def graph(self) -> Graph:
+        """The original graph, with the weights as they are now."""
+        now = {name: build.parameter(tensor.value(), name) for name, tensor in self.weights.items()}
+        return replaced(self._graph, {node: now[node.attrs.name] for node in self._nodes})

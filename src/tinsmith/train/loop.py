@@ -1,0 +1,92 @@
+"""The loops over a data set."""
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinsmith.ir.dtype import Array
+from tinsmith.nn.optim import Optimizer
+from tinsmith.tensor import Tensor
+from tinsmith.tensor.jit import jitted
+from tinsmith.train import checkpoint as checkpoints
+from tinsmith.train import data
+from tinsmith.train.checkpoint import History
+from tinsmith.train.progress import progress_bar
+from tinsmith.train.step import Loss, cross_entropy, named_state, predict, take_step
+
+
+def _batch(examples: Array, rows: Array, transform: data.Transform | None) -> Array:
+    return examples[rows] if transform is None else np.asarray(transform(examples[rows]))
+
+
+def train(
+    model: object,
+    X: Any,
+    Y: Any,
+    optimizer: Optimizer,
+    steps: int,
+    BS: int = 128,
+    *,
+    noloss: bool = False,
+    lossfn: Loss = cross_entropy,
+    transform: data.Transform | None = None,
+    max_grad_norm: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int = 1000,
+    progress: bool = True,
+) -> History:
+    """Take `steps` steps, each on `BS` examples that `np.random` draws with replacement.
+
+    `transform` maps each NumPy batch of `X` before the model sees it. `noloss` makes the same updates but reports
+    nothing. A `checkpoint` file is written every so many steps and at the end; if it exists, the run goes on from it,
+    up to `steps` in all.
+    """
+    data.require_count(0, steps=steps)
+    data.require_count(1, BS=BS, checkpoint_every=checkpoint_every)
+    examples, targets = data.paired(X, Y)
+    state = named_state(model, optimizer)
+    path = None if checkpoint is None else Path(checkpoint)
+    first, history = checkpoints.load(path, state) if path and path.exists() else (0, History([], []))
+    if first >= steps:
+        return history
+
+    step = jitted(functools.partial(take_step, model, optimizer, lossfn, max_grad_norm), None, names=model)
+    with progress_bar(first, steps, history, shown=progress) as advance:
+        for done in range(first + 1, steps + 1):
+            rows = np.random.randint(0, len(examples), BS)
+            batch = _batch(examples, rows, transform)
+            if done == first + 1 and lossfn is cross_entropy:
+                targets = data.class_labels(model, batch, targets)
+            loss, accuracy = step(batch, targets[rows])
+            if not math.isfinite(value := loss.item()):
+                raise data.blame(value, done, rows, X=batch, Y=targets[rows])
+            if not noloss:
+                history.losses.append(value)
+                if accuracy is not None:
+                    history.accuracies.append(accuracy.item())
+            if path and (done % checkpoint_every == 0 or done == steps):
+                checkpoints.save(path, state, done, history)
+            advance(done)
+    return history
+
+
+def evaluate(model: object, X: Any, Y: Any, BS: int = 128, *, transform: data.Transform | None = None) -> float:
+    """The share of labels, from 0 to 1, that get the model's highest score in inference mode."""
+    data.require_count(1, BS=BS)
+    examples, labels = data.paired(X, Y)
+    scores_of = jitted(functools.partial(predict, model), None, names=model)
+    correct = 0
+    with Tensor.train(False):
+        for start in range(0, len(examples), BS):
+            rows = np.arange(start, start + BS) % len(examples)  # The last batch is filled up, to spare a compile.
+            batch = _batch(examples, rows, transform)
+            if start == 0:
+                labels = data.class_labels(model, batch, labels)
+            wanted = labels[start : start + BS]
+            scores = scores_of(batch).value()[: len(wanted)]
+            correct += int(((scores.argmax(-1) == wanted) & ~np.isnan(scores).any(-1)).sum())
+    return correct / labels.size
