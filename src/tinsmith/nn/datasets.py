@@ -11,11 +11,11 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from tinsmith.errors import DownloadError, InputError
 from tinsmith.ir.dtype import Array
 from tinsmith.nn.files import write_atomically
+from tinsmith.runtime.cache import cache_directory
 
 __all__ = ["mnist"]
 
@@ -29,12 +29,8 @@ SHA256 = {  # Of each file gzipped, as published.
 _MAX_DOWNLOAD_BYTES = 16 << 20  # The largest file has 10 MB.
 
 
-def _cache_folder() -> Path:
-    return platformdirs.user_cache_path("tinsmith") / "mnist"
-
-
 def _downloaded(name: str) -> Path:
-    path = _cache_folder() / f"{name}.gz"
+    path = cache_directory() / "mnist" / f"{name}.gz"
     if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == SHA256[name]:
         return path
     failures = []

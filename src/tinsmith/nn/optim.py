@@ -59,17 +59,19 @@ class Optimizer(ABC):
         for param in self.params:
             param.requires_grad = True
         self.schedule = lr if callable(lr) else None
-        self._lr = Tensor(lr(Tensor(0.0)) if callable(lr) else lr, FLOAT32, requires_grad=False)
+        self._lr = Tensor(0 if callable(lr) else lr, FLOAT32, requires_grad=False)
         self.steps = Tensor(0, requires_grad=False)
         self.slots = [{name: param.zeros_like(requires_grad=False) for name in slots} for param in self.params]
 
     @property
     def lr(self) -> Tensor:
-        """The rate of the next step. Setting it recompiles nothing. A schedule sets it again after each step."""
-        return self._lr
+        """The rate of the next step. Setting it recompiles nothing."""
+        return self._lr if self.schedule is None else self.schedule(self.steps.float())
 
     @lr.setter
     def lr(self, rate: Tensor | float) -> None:
+        if self.schedule is not None:
+            raise InputError("This optimiser's rate follows its schedule, so it cannot be set.")
         self._lr.assign(rate)
 
     def zero_grad(self) -> None:
@@ -89,8 +91,6 @@ class Optimizer(ABC):
                 with origin(f"{path} update" if (path := _path(param)) else ""):
                     param.assign(self._updated(param, param.grad, **slots))
         self.steps.assign(self.steps + 1)
-        if self.schedule is not None:
-            self.lr.assign(self.schedule(self.steps.float()))
         self.steps.realize()  # Along with all else that was assigned.
 
     @abstractmethod

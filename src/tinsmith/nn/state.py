@@ -50,7 +50,7 @@ def load_arrays(targets: Mapping[str, Storage], state_dict: Mapping[str, Tensor 
     for name, target in targets.items():
         if name in state_dict:
             source = state_dict[name]
-            array = source.value() if isinstance(source, Tensor) else np.array(source)
+            array = source.value() if isinstance(source, Tensor) else np.asarray(source).copy()
             if array.shape != target.shape:
                 raise ModelError(
                     f"The weight {name!r} is {list(array.shape)}, but the model's is {list(target.shape)}."

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tinsmith import compiler
 from tinsmith.ir import Graph, Node, Op, build
 from tinsmith.ir.dtype import Array
 from tinsmith.ir.evaluate import values_of
@@ -35,17 +35,11 @@ def _cost(node: Node) -> float:
     return elements * _COST_PER_ELEMENT.get(node.op, 1)
 
 
-def compiled(graph: Graph, threads: int | None) -> Any:
-    from tinsmith import compiler
-
-    return compiler.build(graph, threads=threads)
-
-
 def _compiled_values(roots: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
     """Data goes in as inputs. As parameters it would make the graph static, and NumPy would fold all of it."""
     inputs = {node: build.placeholder(f"data{i}", node.shape, node.dtype) for i, node in enumerate(known)}
     outputs = {f"value{i}": node for i, node in enumerate(substitute(roots, inputs))}
-    executable = compiled(Graph(tuple(inputs.values()), outputs), Device.threads)
+    executable = compiler.build(Graph(tuple(inputs.values()), outputs), threads=Device.threads)
     return executable.run([np.asarray(array, order="C") for array in known.values()])
 
 

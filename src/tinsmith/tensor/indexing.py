@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from tinsmith.errors import InputError, ShapeError
-from tinsmith.ir import Node, build
-from tinsmith.ir.dtype import BOOL, INT64, Array
+from tinsmith.ir import Node, Op, build
+from tinsmith.ir.dtype import BOOL, INT32, INT64, Array
 from tinsmith.tensor.core import Core, Operand, nodes
 from tinsmith.tensor.movement import Movement
 from tinsmith.tensor.recording import active
@@ -110,19 +110,21 @@ class Indexing(Movement):
         return self[tuple(key)]
 
     def one_hot(self, num_classes: int) -> Self:
-        return (self._labels(num_classes).unsqueeze(-1) == np.arange(num_classes)).long()
+        return self._class_mask(num_classes).long()
 
-    def _labels(self, classes: int, ignored: int | None = None) -> Self:
-        """This tensor as int64, checked to lie in 0..classes-1. The ignored label becomes 0."""
+    def _class_mask(self, classes: int, ignored: int | None = None) -> Self:
+        """These labels as one-hot bools, checked to lie in 0..classes-1. The ignored label counts as 0."""
         if self.dtype.kind not in "iu":
             raise InputError(f"Class labels must be integers, not {self.dtype}.")
         if (recording := active.get()) is not None:
             recording.labels.append((self.node, classes, ignored))
-        elif self.array is not None:
-            check_labels(self.array, classes, ignored)
+        elif self.array is not None or self.node.op is Op.PARAMETER:
+            check_labels(self.value(), classes, ignored)
         labels = self.long() if ignored is None else self.long().masked_fill(self.long().eq(ignored), 0)
         # A negative label must not count from the end, so it is moved further out.
-        return self.from_node(_checked((labels < 0).where(labels - classes, labels).node, classes))
+        checked = _checked((labels < 0).where(labels - classes, labels).node, classes)
+        column = build.reshape(build.cast(checked, INT32), (*self.shape, 1))  # As wide as the floats it selects from.
+        return self.from_node(build.equal(column, build.constant(np.arange(classes), INT32)))
 
 
 def check_labels(labels: Array, classes: int, ignored: int | None = None) -> None:

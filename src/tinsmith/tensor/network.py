@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-import numpy as np
-
 from tinsmith.errors import InputError, ShapeError
 from tinsmith.ir import build
 from tinsmith.ir.build import Axes
@@ -62,7 +60,7 @@ class Network(Windows):
         """For logits of [..., classes] and integer labels of [...]. Log-probabilities serve as logits too."""
         labels = self._target("sparse_categorical_crossentropy", Y, self.shape[:-1])
         classes, logs = self.size(-1), self.log_softmax()
-        chosen = labels._labels(classes, ignore_index).int().unsqueeze(-1) == np.arange(classes, dtype=np.int32)
+        chosen = labels._class_mask(classes, ignore_index)
         losses = -chosen.where(logs, 0).sum(-1)
         if label_smoothing:
             losses = (1 - label_smoothing) * losses - label_smoothing * logs.mean(-1)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tinsmith import compiler
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import build
 from tinsmith.ir.dtype import Array
 from tinsmith.tensor import tree
-from tinsmith.tensor.compute import compiled
 from tinsmith.tensor.effects import Effects, Place, replaced
 from tinsmith.tensor.indexing import check_labels
 from tinsmith.tensor.storage import Storage
@@ -46,7 +46,7 @@ class Replay:
         fixed = {tensor: tensor.value() for tensor in constants if tensor.buffer is None}
         bound = [tensor for tensor in state if tensor not in fixed]
         weights = {state[tensor]: build.parameter(array, state[tensor].attrs.name) for tensor, array in fixed.items()}
-        executable = compiled(replaced(graph, weights), self.threads)
+        executable = compiler.build(replaced(graph, weights), threads=self.threads)
         self.call = executable.bind({state[tensor].attrs.name: tensor.filled_buffer() for tensor in bound})
         self.fixed, self.bound = list(fixed.items()), bound
 

@@ -28,7 +28,7 @@ class _ByIdentity:
 def flatten(value: Any, leaves: list[Any]) -> Tree:
     """Append each tensor to `leaves`, and each NumPy array, made ready for compiled code."""
     if isinstance(value, np.ndarray | np.generic):
-        if type(value) is not np.ndarray or value.dtype not in _AS_IS or not value.flags.c_contiguous:
+        if type(value) is not np.ndarray or value.dtype not in _AS_IS or not value.flags.carray:
             value = as_array(value, copy=False)
         leaves.append(value)
         return np.ndarray, value.shape, value.dtype

@@ -29,7 +29,8 @@ def as_array(data: Any, dtype: DTypeLike | None = None, *, copy: bool) -> Array:
         raise InputError(f"Cannot make a tensor of this {type(data).__name__}: {error}") from None
     if array.dtype.kind not in _RANK:
         raise InputError(f"Cannot make a tensor of this {type(data).__name__}: it holds {array.dtype}, not numbers.")
-    return array.astype(default_dtype(array.dtype) if dtype is None else as_dtype(dtype), order="C", copy=copy)
+    wanted = default_dtype(array.dtype) if dtype is None else as_dtype(dtype)
+    return array.astype(wanted, order="C", copy=copy or not array.flags.aligned)
 
 
 def common_dtype(operands: Sequence[Node | float]) -> DType:

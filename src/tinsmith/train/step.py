@@ -54,8 +54,9 @@ def take_step(
 
 def named_state(model: object, optimizer: Optimizer) -> dict[str, Storage]:
     """Each tensor that training depends on, once: the model's, the optimiser's and the random generator's."""
-    names: dict[Storage, str] = {optimizer.lr: LEARNING_RATE, optimizer.steps: "optimizer.steps"}
-    names[random.state] = "random_state"
+    names: dict[Storage, str] = {optimizer.steps: "optimizer.steps", random.state: "random_state"}
+    if optimizer.schedule is None:
+        names[optimizer.lr] = LEARNING_RATE
     for name, tensor in get_state_dict(model).items():
         if tensor.recording is None:  # Not an activation that a compiled step left in an attribute.
             names.setdefault(tensor, name or "tensor")
@@ -69,7 +70,7 @@ def named_state(model: object, optimizer: Optimizer) -> dict[str, Storage]:
 class TrainingGraphs:
     """Both graphs end their inputs with all of `state`, in its order and under its names.
 
-    The state is whatever a step changes, and the learning rate. Other tensors, such as frozen ones, are PARAMETERs.
+    The state is whatever a step changes, and a rate without a schedule. Frozen tensors are PARAMETERs.
     """
 
     step: Graph  # "input", "target", state -> "loss", and "accuracy" for class labels; it has `updates`.
@@ -107,7 +108,8 @@ def training_graphs(
     if predicting.written:
         raise ModelError("The model changes state or draws random numbers in inference mode, which an export cannot.")
 
-    state = {tensor: stepping.entry_node(tensor) for tensor in (*stepping.written, optimizer.lr)}
+    settable = [optimizer.lr] if optimizer.schedule is None else []
+    state = {tensor: stepping.entry_node(tensor) for tensor in (*stepping.written, *settable)}
     updates = {state[tensor].attrs.name: node for tensor, node in stepping.written.items()}
 
     def over_state(recording: Recording, graph: Graph) -> Graph:
