@@ -3,6 +3,9 @@
 from tinsmith import models as models
 from tinsmith import nn as nn
 from tinsmith import train as train
+from tinsmith.api import Model as Model
+from tinsmith.api import compile as compile
+from tinsmith.errors import TinsmithError as TinsmithError
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor
 from tinsmith.tensor import jit as jit

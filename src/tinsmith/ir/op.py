@@ -88,7 +88,9 @@ class Op(Enum):
     NORMALIZE = auto()  # Normalization
     GELU = auto()  # True for the tanh approximation
 
-    KERNEL = auto()  # lowered graphs only: the attributes describe one C function
+    # Lowered graphs only.
+    STRIDED = auto()  # lower.view.View of the input's memory; its elements may overlap
+    KERNEL = auto()  # lower.kernel.Call: one C function
 
 
 @dataclass(frozen=True)

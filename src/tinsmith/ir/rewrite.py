@@ -1,6 +1,7 @@
 """Rebuilds a graph from its leaves up, under a table of local rules."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from tinsmith.ir.graph import Graph, topological
 from tinsmith.ir.node import Node, origin
@@ -13,6 +14,8 @@ Rule = Callable[[Node], Node | None]
 def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
     if tuple(inputs) == node.inputs:
         return node
+    if node.op is Op.KERNEL:
+        return replace(node, inputs=tuple(inputs))
     with origin(node.origin):
         return make(node.op, inputs, node.attrs)
 
@@ -24,6 +27,15 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
         if node not in done:
             done[node] = with_inputs(node, [done[source] for source in node.inputs])
     return [done[root] for root in roots]
+
+
+def rebuild(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
+    """Replace each node, once, with `visit(old, new)`: the node as `graph` knows it, and the same on final inputs."""
+    final: dict[Node, Node] = {}
+    for old in graph.nodes:
+        with origin(old.origin):
+            final[old] = visit(old, with_inputs(old, [final[source] for source in old.inputs]))
+    return graph.with_results(final)
 
 
 def _identity(node: Node) -> Hashable:

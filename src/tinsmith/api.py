@@ -1,0 +1,94 @@
+"""`compile`, and the model that it returns."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from os import PathLike
+
+from numpy.typing import ArrayLike
+
+from tinsmith import compiler
+from tinsmith.emit.files import write_library
+from tinsmith.emit.library import library
+from tinsmith.errors import TinsmithError
+from tinsmith.feeds import TensorSpec, checked
+from tinsmith.ir import Graph
+from tinsmith.ir.dtype import Array
+from tinsmith.runtime.executable import Executable
+from tinsmith.sources import Shapes, Source, open_source
+from tinsmith.target import resolve
+
+__all__ = ["Model", "TensorSpec", "compile"]
+
+BATCH_SIZES_KEPT = 8
+
+
+class Model:
+    """A compiled network. Several threads may run it at once."""
+
+    def __init__(self, source: Source, threads: int | None, winograd: bool) -> None:
+        self._source, self._winograd = source, winograd
+        self.threads = threads = compiler.thread_count(threads)
+        self._graph = graph = source.graph(1)
+        self.inputs: Mapping[str, TensorSpec] = {
+            name: TensorSpec((None, *node.shape[1:]) if name in source.batched else node.shape, node.dtype)
+            for name, node in zip(graph.input_names, graph.inputs, strict=True)
+        }
+        self._single = compiler.build(graph, threads, winograd)
+        self._batched = lru_cache(BATCH_SIZES_KEPT)(lambda size: compiler.build(source.graph(size), threads, winograd))
+
+    @cached_property
+    def outputs(self) -> Mapping[str, TensorSpec]:
+        """A size that depends on the batch is None."""
+        try:
+            other = self._source.graph(2) if self._source.batched else self._graph
+        except TinsmithError:  # Some exports declare an open batch and then reshape to a batch of 1.
+            other = self._graph
+        return {
+            name: TensorSpec(
+                tuple(a if a == b else None for a, b in zip(node.shape, other.outputs[name].shape, strict=False)),
+                node.dtype,
+            )
+            for name, node in self._graph.outputs.items()
+        }
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The outputs by name, in the graph's order. They are new arrays, which no later call changes."""
+        arrays, batch = checked(feeds, self.inputs)
+        executable = self._single if batch == 1 else self._batched(batch)
+        return dict(zip(self._graph.outputs, executable.run(arrays), strict=True))
+
+    def export(
+        self,
+        path: str | PathLike[str],
+        *,
+        prefix: str | None = None,
+        target: str | None = None,
+        weights: str | PathLike[str] | None = None,
+    ) -> None:
+        """Write a C library to `path` and its header beside it. An open batch is exported at size 1.
+
+        C names start with `prefix`, by default the file's stem. `target` defaults to this machine's. With `weights`,
+        they go to that file instead of into the source.
+        """
+        program = compiler.plan(self._graph, resolve(target), self.threads, self._winograd)
+        write_library(lambda start, header: library(program, start, header, weights is not None), path, prefix, weights)
+
+
+def executable_of(model: Model) -> Executable:
+    """For a batch of 1."""
+    return model._single
+
+
+def load_graph(source: object, shapes: Shapes | None = None) -> Graph:
+    """An open batch gets size 1."""
+    return open_source(source, shapes).graph(1)
+
+
+def compile(source: object, shapes: Shapes | None = None, threads: int | None = 1, *, winograd: bool = True) -> Model:
+    """Compile an ONNX path or `ModelProto`, a `torch.nn.Module`, or a function or model on Tensors.
+
+    `shapes` gives the inputs' shapes, by name, where the source leaves them open. A first dimension of None is a batch
+    of any size. `threads=None` uses every core that the process may. `winograd=False` keeps 3x3 convolutions direct:
+    slower, but with smaller weights and rounding errors, and an infinity or NaN reaches only the outputs that read it.
+    """
+    return Model(open_source(source, shapes), threads, winograd)

@@ -1,0 +1,50 @@
+"""The order of the stages."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tinsmith.emit.in_process import MOST_THREADS
+from tinsmith.errors import InputError
+from tinsmith.ir import Graph
+from tinsmith.ir.op import Placeholder
+from tinsmith.lower.band import fuse_bands
+from tinsmith.lower.fuse import fuse
+from tinsmith.lower.program import Program
+from tinsmith.lower.schedule import schedule
+from tinsmith.lower.select import select_kernels
+from tinsmith.passes.expand_composites import expand_composites
+from tinsmith.passes.fold_scales import fold_scales
+from tinsmith.passes.simplify import simplify
+from tinsmith.passes.sink_transposes import sink_transposes
+from tinsmith.runtime.cpus import usable_cpus
+from tinsmith.runtime.executable import Executable
+from tinsmith.target import Target, host
+
+Stage = Callable[[Graph], Graph]
+
+PASSES: tuple[Stage, ...] = (expand_composites, simplify, sink_transposes, fold_scales)
+
+
+def stages(target: Target, winograd: bool) -> list[Stage]:
+    select = partial(select_kernels, target=target, allow_winograd=winograd)
+    return [*PASSES, select, fuse, partial(fuse_bands, target=target)]
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        return min(usable_cpus(), MOST_THREADS)
+    if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
+    return threads
+
+
+def plan(graph: Graph, target: Target | None = None, threads: int | None = 1, winograd: bool = True) -> Program:
+    target, threads = target or host(), thread_count(threads)
+    outputs = tuple(Placeholder(name, node.shape, node.dtype) for name, node in graph.outputs.items())
+    for stage in stages(target, winograd):
+        graph = stage(graph)
+    return schedule(graph, outputs, target, threads)
+
+
+def build(graph: Graph, threads: int | None = 1, winograd: bool = True) -> Executable:
+    return Executable(plan(graph, host(), threads, winograd))

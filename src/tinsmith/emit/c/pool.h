@@ -1,0 +1,131 @@
+/* A pool of up to TS_MOST_THREADS threads, the caller among them.
+ *
+ * Each thread takes tasks from a range of its own, which keeps its data in its cache from step to step, and then from
+ * the others' ranges. The caller waits only for workers that have joined the job, so one that is asleep or has lost
+ * its core delays nothing. An idle worker spins briefly and then sleeps.
+ */
+#include <pthread.h>
+#include <sched.h>
+
+#define TS_SPINS 8192
+#define TS_OPEN 1u    /* in `gate`: workers may join */
+#define TS_INSIDE 2u  /* in `gate`: added by each worker that tries to */
+#define TS_GET(x) __atomic_load_n(&(x), __ATOMIC_SEQ_CST)
+#define TS_ADD(x, n) __atomic_fetch_add(&(x), n, __ATOMIC_SEQ_CST)
+
+typedef struct __attribute__((aligned(128))) {
+    int next, end;
+    unsigned calls;
+    int asleep, index;
+    struct ts_pool *pool;
+    pthread_t thread;
+} ts_seat;
+
+typedef struct ts_pool {
+    ts_job job;
+    unsigned gate;
+    int failed, busy, stopping, threads;
+    pthread_mutex_t lock;
+    pthread_cond_t called;
+    ts_seat seats[TS_MOST_THREADS];
+} ts_pool;
+
+static void ts_relax(unsigned spins) {
+    if (spins % 256 == 255) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static void ts_work(ts_pool *pool, int index) {
+    const ts_job job = pool->job;
+    float *scratch = (float *)(void *)(job.scratch + (size_t)index * job.scratch_bytes);
+    for (int turn = 0; turn < job.threads; turn++) {
+        ts_seat *seat = &pool->seats[(index + turn) % job.threads];
+        for (int task; TS_GET(seat->next) < seat->end && (task = TS_ADD(seat->next, 1)) < seat->end;) {
+            if (job.kernel(job.output, job.in, scratch, task)) TS_ADD(pool->failed, 1);
+        }
+    }
+}
+
+static void *ts_worker(void *argument) {
+    ts_seat *seat = (ts_seat *)argument;
+    ts_pool *pool = seat->pool;
+    for (unsigned answered = 0;;) {
+        for (unsigned spins = 0; spins < TS_SPINS && TS_GET(seat->calls) == answered; spins++) ts_relax(spins);
+        if (TS_GET(seat->calls) == answered) {
+            pthread_mutex_lock(&pool->lock);
+            TS_ADD(seat->asleep, 1);
+            while (TS_GET(seat->calls) == answered) pthread_cond_wait(&pool->called, &pool->lock);
+            TS_ADD(seat->asleep, -1);
+            pthread_mutex_unlock(&pool->lock);
+        }
+        answered = TS_GET(seat->calls);
+        if (TS_GET(pool->stopping)) return 0;
+        if ((TS_ADD(pool->gate, TS_INSIDE) & TS_OPEN) && seat->index < pool->job.threads) ts_work(pool, seat->index);
+        TS_ADD(pool->gate, -TS_INSIDE);
+    }
+}
+
+static void ts_call_workers(ts_pool *pool, int threads) {
+    int asleep = 0;
+    for (int index = 1; index < threads; index++) {
+        TS_ADD(pool->seats[index].calls, 1);
+        asleep |= TS_GET(pool->seats[index].asleep);
+    }
+    if (asleep) {
+        pthread_mutex_lock(&pool->lock);
+        pthread_cond_broadcast(&pool->called);
+        pthread_mutex_unlock(&pool->lock);
+    }
+}
+
+/* Runs a job to its end. While the pool serves another caller, this one works alone. */
+static int ts_share(void *opaque, const ts_job *job) {
+    ts_pool *pool = (ts_pool *)opaque;
+    if (__atomic_exchange_n(&pool->busy, 1, __ATOMIC_ACQUIRE)) return ts_run_alone(job);
+    int threads = job->threads < pool->threads ? job->threads : pool->threads;
+    if (threads > job->tasks) threads = job->tasks;
+    pool->job = *job;
+    pool->job.threads = threads;
+    pool->failed = 0;
+    for (int index = 0; index < threads; index++) {
+        pool->seats[index].next = (int)((int64_t)job->tasks * index / threads);
+        pool->seats[index].end = (int)((int64_t)job->tasks * (index + 1) / threads);
+    }
+    TS_ADD(pool->gate, TS_OPEN);
+    ts_call_workers(pool, threads);
+    ts_work(pool, 0);
+    TS_ADD(pool->gate, -TS_OPEN);
+    for (unsigned spins = 0; TS_GET(pool->gate); spins++) ts_relax(spins);
+    int failed = pool->failed;
+    __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
+    return failed;
+}
+
+static void ts_stop_pool(ts_pool *pool) {
+    TS_ADD(pool->stopping, 1);
+    ts_call_workers(pool, pool->threads);
+    for (int index = 1; index < pool->threads; index++) pthread_join(pool->seats[index].thread, 0);
+    pthread_cond_destroy(&pool->called);
+    pthread_mutex_destroy(&pool->lock);
+}
+
+/* Returns nonzero, and leaves nothing running, if a thread cannot be started. */
+static int ts_start_pool(ts_pool *pool, int threads) {
+    memset(pool, 0, sizeof *pool);
+    pthread_mutex_init(&pool->lock, 0);
+    pthread_cond_init(&pool->called, 0);
+    for (pool->threads = 1; pool->threads < threads; pool->threads++) {
+        ts_seat *seat = &pool->seats[pool->threads];
+        seat->pool = pool;
+        seat->index = pool->threads;
+        if (pthread_create(&seat->thread, 0, ts_worker, seat)) {
+            ts_stop_pool(pool);
+            return 1;
+        }
+    }
+    return 0;
+}

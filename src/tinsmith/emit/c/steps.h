@@ -1,0 +1,34 @@
+/* A network is a table of steps. Each operand is an offset from one of the pointers that a run is given. */
+typedef struct {
+    int base;
+    size_t offset;
+} ts_address;
+
+typedef struct {
+    ts_kernel kernel;
+    int tasks;
+    int inputs;
+    const ts_address *operands; /* the output, then the inputs */
+} ts_step;
+
+typedef struct {
+    int (*share)(void *pool, const ts_job *job); /* null for one thread */
+    void *pool;
+    unsigned char *scratch;
+    int threads;
+} ts_workers;
+
+static int ts_run_steps(const ts_step *steps, int first, int last, void *const *bases, const ts_workers *workers) {
+    for (int index = first; index < last; index++) {
+        const ts_step *step = &steps[index];
+        void *operands[TS_MOST_OPERANDS];
+        operands[0] = 0;
+        for (int i = 0; i <= step->inputs; i++) {
+            operands[i] = (unsigned char *)bases[step->operands[i].base] + step->operands[i].offset;
+        }
+        ts_job job = {step->kernel,     operands[0],      (const void *const *)operands + 1,
+                      workers->scratch, TS_SCRATCH_BYTES, step->tasks, workers->threads};
+        if (workers->share && job.tasks > 1 ? workers->share(workers->pool, &job) : ts_run_alone(&job)) return 1;
+    }
+    return 0;
+}

@@ -1,0 +1,28 @@
+"""The source of the shared libraries that Python loads: one for each model, and one for the process's thread pool."""
+
+from tinsmith.emit.network import INCLUDES, c_file, network
+from tinsmith.lower.program import Program
+
+MOST_THREADS = 256
+
+RUN = """
+int tinsmith_run(void *const *bases, const ts_workers *workers, int first, int last) {
+    return ts_run_steps(ts_steps, first, last, bases, workers);
+}
+"""
+
+POOL = """
+static ts_pool pool;
+
+/* After a fork the threads are gone, and this starts afresh. */
+void *tinsmith_start_pool(int threads) { return ts_start_pool(&pool, threads) ? 0 : &pool; }
+int tinsmith_share(void *opaque, const ts_job *job) { return ts_share(opaque, job); }
+"""
+
+
+def model_source(program: Program) -> str:
+    return network([program], comments=False) + RUN
+
+
+def pool_source() -> str:
+    return "\n".join([INCLUDES, f"#define TS_MOST_THREADS {MOST_THREADS}", c_file("job.h"), c_file("pool.h"), POOL])

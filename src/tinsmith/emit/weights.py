@@ -1,0 +1,49 @@
+"""A model's packed weights, as C source or as a file beside it."""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinsmith.ir.dtype import Array
+
+MAGIC = b"TINSMITH"
+VERSION = 1
+HEADER_BYTES = 64
+LINE_BYTES = 4096
+PIECE_BYTES = 256 * LINE_BYTES
+
+
+def file_header(layout: str, size: int) -> bytes:
+    """Magic, version, size and a digest of the code that knows the layout. The C compares all 64 bytes."""
+    return struct.pack("<8sQQ32s8x", MAGIC, VERSION, size, hashlib.sha256(layout.encode()).digest())
+
+
+def _escapes() -> Array:
+    """For each byte, its spelling in a string literal, padded with zeros to four characters. Then a line break."""
+    plain = set(range(32, 127)) - set(b'"\\?')
+    spellings = [bytes([byte]) if byte in plain else b"\\%03o" % byte for byte in range(256)]
+    return np.array([*spellings, b'"\n"'], "S4")
+
+
+def string_literals(data: Array) -> Iterator[str]:
+    """Compilers read these many times faster than lists of numbers."""
+    escapes = _escapes()
+    for start in range(0, max(len(data), 1), PIECE_BYTES):
+        piece = data[start : start + PIECE_BYTES].astype(np.uint16)
+        characters = escapes[np.insert(piece, np.arange(LINE_BYTES, len(piece), LINE_BYTES), 256)].view(np.uint8)
+        yield f'"{characters[characters != 0].tobytes().decode()}"\n'
+
+
+def definition(name: str, data: Array, portable: bool) -> Iterator[str]:
+    """`data` is bytes, a multiple of 8. C99 promises neither long strings nor alignment attributes."""
+    if portable:
+        words = data.view("<u8").tolist() or [0]
+        yield f"static const uint64_t {name}[] = {{\n"
+        yield from (",".join(map(hex, words[start : start + 64])) + ",\n" for start in range(0, len(words), 64))
+        yield "};\n"
+    else:
+        yield f"static const char {name}[] __attribute__((aligned(64))) =\n"
+        yield from string_literals(data)
+        yield ";\n"

@@ -1,0 +1,54 @@
+"""Checks the arrays that a model is given, and converts them where nothing but precision is lost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tinsmith.errors import InputError
+from tinsmith.ir.dtype import Array, DType
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. A first dimension of None is a batch of any size."""
+
+    shape: tuple[int | None, ...]
+    dtype: DType
+
+
+def converted(name: str, value: ArrayLike, dtype: DType) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"The input {name!r} is not an array: its rows differ in length.") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"The input {name!r} must hold numbers of type {dtype}, not {array.dtype}.")
+    with np.errstate(all="ignore"):
+        result = np.require(array, dtype, ["C", "A"])
+    if dtype.kind != "f" and array.dtype != dtype and not np.array_equal(result, array):
+        raise InputError(f"The input {name!r} holds {array.dtype} values that do not fit its type, {dtype}.")
+    return result
+
+
+def checked(feeds: Mapping[str, ArrayLike], inputs: Mapping[str, TensorSpec]) -> tuple[list[Array], int]:
+    """The arrays in the model's order, and their batch size: 1 if the model leaves none open."""
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"run takes a dict from input name to array. The model's inputs: {list(inputs)}.")
+    if feeds.keys() != inputs.keys():
+        missing, unknown = ([name for name in a if name not in b] for a, b in ((inputs, feeds), (feeds, inputs)))
+        faults = [f"the input {name!r} is missing" for name in missing] + [
+            f"there is no input {name!r}" for name in unknown
+        ]
+        raise InputError(f"The model takes {list(inputs)}, but {' and '.join(faults)}.")
+    arrays, batch = [], None
+    for name, spec in inputs.items():
+        array, shape = converted(name, feeds[name], spec.dtype), spec.shape
+        if shape[:1] == (None,) and array.ndim == len(shape):
+            batch = len(array) if batch is None else batch
+            shape = (batch, *shape[1:])
+        if array.shape != shape:
+            raise InputError(f"The input {name!r} must have shape {list(shape)}, not {list(array.shape)}.")
+        arrays.append(array)
+    return arrays, 1 if batch is None else batch

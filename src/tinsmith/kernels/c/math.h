@@ -1,0 +1,103 @@
+/* exp, sigmoid, SiLU, tanh and erf, in place on `count` vectors (a constant, at most 6).
+ *
+ * Each function is one long chain of dependent steps. Taking every step for all the vectors before the next one lets
+ * the processor overlap the chains. The coefficients are minimax fits on the stated ranges. NaN passes through.
+ */
+#define TS_IF(n, ...) if (count > n) { const int i = n; __VA_ARGS__; }
+#define TS_EACH(...) \
+    TS_IF(0, __VA_ARGS__) TS_IF(1, __VA_ARGS__) TS_IF(2, __VA_ARGS__) \
+    TS_IF(3, __VA_ARGS__) TS_IF(4, __VA_ARGS__) TS_IF(5, __VA_ARGS__)
+#define TS_HORNER(p, x, coefficient) TS_EACH(p[i] = ts_fma(p[i], x[i], ts_splat(coefficient)))
+#define TS_LOG2E 1.44269504f
+
+/* Adding this rounds to an integer n and leaves n + 127 in the low bits, so a shift by 23 gives 2^n. */
+#define TS_ROUNDER (12582912.0f + 127.0f)
+
+/* Splits 2^t into scale * 2^f with |f| <= 1/2, and leaves f in t. For t in -127..128, the ends giving 0 and infinity. */
+TS_INLINE void ts_split_power(vec *t, vec *scale, int count) {
+    TS_EACH(scale[i] = t[i] + TS_ROUNDER)
+    TS_EACH(t[i] -= scale[i] - TS_ROUNDER)
+    TS_EACH(scale[i] = ts_from_bits(ts_bits(scale[i]) << 23))
+}
+
+/* t = 2^t - 1, keeping its relative accuracy near 0. */
+TS_INLINE void ts_exp2_minus_1(vec *t, int count) {
+    vec scale[6], p[6];
+    ts_split_power(t, scale, count);
+    TS_EACH(p[i] = ts_splat(0.000154035194f))
+    TS_HORNER(p, t, 0.00133907394f)
+    TS_HORNER(p, t, 0.00961823749f)
+    TS_HORNER(p, t, 0.0555035743f)
+    TS_HORNER(p, t, 0.240226498f)
+    TS_HORNER(p, t, 0.693147188f)
+    TS_EACH(t[i] = ts_fma(p[i] * t[i], scale[i], scale[i] - 1.0f))
+}
+
+/* d = 1 + e^-x */
+TS_INLINE void ts_logistic_divisor(const vec *x, vec *d, int count) {
+    vec t[6], scale[6];
+    TS_EACH(t[i] = ts_at_most(ts_at_least(x[i] * -TS_LOG2E, ts_splat(-64.0f)), ts_splat(128.0f)))
+    ts_split_power(t, scale, count);
+    TS_EACH(d[i] = ts_splat(0.00132647387f))
+    TS_HORNER(d, t, 0.00967151667f)
+    TS_HORNER(d, t, 0.0555073375f)
+    TS_HORNER(d, t, 0.24022242f)
+    TS_HORNER(d, t, 0.693146978f)
+    TS_HORNER(d, t, 1.0f)
+    TS_HORNER(d, scale, 1.0f)
+}
+
+TS_INLINE void ts_sigmoid(vec *x, int count) {
+    vec d[6];
+    ts_logistic_divisor(x, d, count);
+    TS_EACH(x[i] = 1.0f / d[i])
+}
+
+TS_INLINE void ts_silu(vec *x, int count) {
+    vec d[6];
+    ts_logistic_divisor(x, d, count);
+    TS_EACH(x[i] /= d[i])
+}
+
+/* e^x = 2^(n - 1) * 2 e^r, with r = x - n ln 2 taken in two parts. Halving the scale lets n reach 128.
+ * Results below 1.7e-38 are 0, as subnormal numbers are slow on many processors. */
+TS_INLINE void ts_exp(vec *x, int count) {
+    vec n[6], scale[6], p[6];
+    TS_EACH(x[i] = ts_at_most(ts_at_least(x[i], ts_splat(-87.3f)), ts_splat(89.0f)))
+    TS_EACH(n[i] = ts_fma(x[i], ts_splat(TS_LOG2E), ts_splat(TS_ROUNDER - 1.0f)))
+    TS_EACH(scale[i] = ts_from_bits(ts_bits(n[i]) << 23))
+    TS_EACH(n[i] -= TS_ROUNDER - 1.0f)
+    TS_EACH(x[i] = ts_fma(n[i], ts_splat(-0.693359375f), x[i]))
+    TS_EACH(x[i] = ts_fma(n[i], ts_splat(2.12194440e-4f), x[i]))
+    TS_EACH(p[i] = ts_splat(2 * 0.00829032192f))
+    TS_HORNER(p, x, 2 * 0.0418979467f)
+    TS_HORNER(p, x, 2 * 0.166676362f)
+    TS_HORNER(p, x, 2 * 0.499991494f)
+    TS_HORNER(p, x, 2 * 0.999999707f)
+    TS_HORNER(p, x, 2.0f)
+    TS_EACH(x[i] = p[i] * scale[i])
+}
+
+/* tanh x = m / (m + 2), where m = e^2x - 1 */
+TS_INLINE void ts_tanh(vec *x, int count) {
+    TS_EACH(x[i] = ts_at_most(ts_at_least(x[i] * (2 * TS_LOG2E), ts_splat(-30.0f)), ts_splat(30.0f)))
+    ts_exp2_minus_1(x, count);
+    TS_EACH(x[i] /= x[i] + 2.0f)
+}
+
+/* erf a = 1 - 2^(a p(a)) for a in 0..4, beyond which it rounds to 1. */
+TS_INLINE void ts_erf(vec *x, int count) {
+    vec a[6], p[6];
+    TS_EACH(a[i] = ts_at_most(ts_abs(x[i]), ts_splat(4.0f)))
+    TS_EACH(p[i] = ts_splat(-5.86461029e-05f))
+    TS_HORNER(p, a, 0.000549042348f)
+    TS_HORNER(p, a, -0.00180406584f)
+    TS_HORNER(p, a, -0.000299396497f)
+    TS_HORNER(p, a, 0.0278772713f)
+    TS_HORNER(p, a, -0.148330541f)
+    TS_HORNER(p, a, -0.918443356f)
+    TS_HORNER(p, a, -1.62790709f)
+    TS_EACH(p[i] *= a[i])
+    ts_exp2_minus_1(p, count);
+    TS_EACH(x[i] = ts_from_bits(ts_bits(ts_abs(p[i])) | (ts_bits(x[i]) & 0x80000000u)))
+}

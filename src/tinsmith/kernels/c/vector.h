@@ -1,0 +1,208 @@
+/* Vectors of TS_LANES floats, and the few operations that differ between instruction sets.
+ *
+ * Everything is built on the vector extensions of gcc and clang, so + - * / apply directly. The instruction set is
+ * named in function attributes, not in compiler flags. clang finds the right instructions from the plain C, which
+ * spares it parsing immintrin.h. With TS_ISA_SCALAR a vector is one float and this is C99.
+ */
+#if defined(TS_ISA_AVX512)
+#define TS_TARGET target("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma"),
+#define TS_X86(name) _mm512_##name
+#elif defined(TS_ISA_AVX2)
+#define TS_TARGET target("avx2,fma"),
+#define TS_X86(name) _mm256_##name
+#else
+#define TS_TARGET
+#endif
+
+#if defined(TS_X86) && !defined(__x86_64__)
+#error "This file was exported for x86-64. Export it again with the --target of this processor."
+#elif defined(TS_ISA_NEON) && !defined(__aarch64__)
+#error "This file was exported for aarch64. Export it again with the --target of this processor."
+#elif defined(TS_X86) && !defined(__clang__)
+#include <immintrin.h>
+#define TS_INTRINSIC TS_X86
+#endif
+
+#if defined(TS_ISA_SCALAR)
+#define TS_KERNEL static
+#define TS_INLINE static inline
+#define TS_NO_UNROLL
+#define TS_PREFETCH(address) ((void)(address))
+typedef float vec;
+typedef int32_t mask;
+typedef uint32_t bits;
+
+TS_INLINE bits ts_bits(vec x) { bits b; memcpy(&b, &x, sizeof b); return b; }
+TS_INLINE vec ts_from_bits(bits b) { vec x; memcpy(&x, &b, sizeof x); return x; }
+TS_INLINE vec ts_splat(float x) { return x; }
+TS_INLINE vec ts_load(const float *p) { return *p; }
+TS_INLINE void ts_store(float *p, vec x) { *p = x; }
+#define TS_MASK(comparison) (-(mask)(comparison))
+#define TS_LANE(x, lane) (x)
+#else
+#if defined(TS_ISA_AVX512) && defined(__clang__)
+#define TS_KERNEL static __attribute__((TS_TARGET noinline, min_vector_width(512)))
+#else
+#define TS_KERNEL static __attribute__((TS_TARGET noinline))
+#endif
+#define TS_INLINE static inline __attribute__((TS_TARGET always_inline, unused))
+#define TS_NO_UNROLL _Pragma("GCC unroll 1")
+#define TS_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+typedef float vec __attribute__((vector_size(4 * TS_LANES)));
+typedef int32_t mask __attribute__((vector_size(4 * TS_LANES)));
+typedef uint32_t bits __attribute__((vector_size(4 * TS_LANES)));
+typedef float ts_unaligned __attribute__((vector_size(4 * TS_LANES), aligned(4)));
+
+TS_INLINE bits ts_bits(vec x) { return (bits)x; }
+TS_INLINE vec ts_from_bits(bits b) { return (vec)b; }
+#define TS_4(x) x, x, x, x
+#if TS_LANES == 16
+TS_INLINE vec ts_splat(float x) { return (vec){TS_4(x), TS_4(x), TS_4(x), TS_4(x)}; }
+#elif TS_LANES == 8
+TS_INLINE vec ts_splat(float x) { return (vec){TS_4(x), TS_4(x)}; }
+#else
+TS_INLINE vec ts_splat(float x) { return (vec){TS_4(x)}; }
+#endif
+TS_INLINE vec ts_load(const float *p) { return *(const ts_unaligned *)p; }
+TS_INLINE void ts_store(float *p, vec x) { *(ts_unaligned *)p = x; }
+#define TS_MASK(comparison) ((mask)(comparison))
+#define TS_LANE(x, lane) (x)[lane]
+#endif
+
+TS_INLINE vec ts_select(mask m, vec a, vec b) { return ts_from_bits(((bits)m & ts_bits(a)) | (~(bits)m & ts_bits(b))); }
+TS_INLINE vec ts_abs(vec x) { return ts_from_bits(ts_bits(x) & 0x7fffffffu); }
+
+/* a * b + c, rounded once where the processor can. */
+TS_INLINE vec ts_fma(vec a, vec b, vec c) {
+#if defined(TS_INTRINSIC)
+    return TS_INTRINSIC(fmadd_ps)(a, b, c);
+#else
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT ON
+#endif
+    return a * b + c;
+#endif
+}
+
+/* x, kept at or above (below) a bound that is not NaN. A NaN in x passes. */
+#if defined(TS_INTRINSIC)
+TS_INLINE vec ts_at_least(vec x, vec bound) { return TS_INTRINSIC(max_ps)(bound, x); }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return TS_INTRINSIC(min_ps)(bound, x); }
+#elif defined(TS_ISA_AVX2)
+TS_INLINE vec ts_at_least(vec x, vec bound) { return __builtin_ia32_maxps256(bound, x); }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return __builtin_ia32_minps256(bound, x); }
+#elif defined(TS_ISA_AVX512)
+TS_INLINE vec ts_at_least(vec x, vec bound) { return __builtin_ia32_maxps512(bound, x, 4 /* current rounding */); }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return __builtin_ia32_minps512(bound, x, 4); }
+#elif defined(TS_ISA_NEON)
+TS_INLINE vec ts_at_least(vec x, vec bound) { __asm__("fmax %0.4s, %1.4s, %2.4s" : "=w"(x) : "w"(x), "w"(bound)); return x; }
+TS_INLINE vec ts_at_most(vec x, vec bound) { __asm__("fmin %0.4s, %1.4s, %2.4s" : "=w"(x) : "w"(x), "w"(bound)); return x; }
+#else
+TS_INLINE vec ts_at_least(vec x, vec bound) { return ts_select(TS_MASK(x < bound), bound, x); }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return ts_select(TS_MASK(x > bound), bound, x); }
+#endif
+
+/* A NaN in either operand gives NaN: a mask of all ones is one. */
+TS_INLINE vec ts_max(vec a, vec b) { return ts_from_bits(ts_bits(ts_at_least(a, b)) | (bits)TS_MASK(b != b)); }
+TS_INLINE vec ts_min(vec a, vec b) { return ts_from_bits(ts_bits(ts_at_most(a, b)) | (bits)TS_MASK(b != b)); }
+
+/* Applies a function from libm to each lane. */
+#define TS_LANEWISE(name, call) \
+    TS_INLINE vec name(vec x, vec y) { \
+        for (int i = 0; i < TS_LANES; i++) { \
+            float a = TS_LANE(x, i), b = TS_LANE(y, i); \
+            (void)b; \
+            TS_LANE(x, i) = call; \
+        } \
+        return x; \
+    }
+TS_LANEWISE(ts_each_sqrt, sqrtf(a))
+TS_LANEWISE(ts_each_log, logf(a))
+TS_LANEWISE(ts_each_sin, sinf(a))
+TS_LANEWISE(ts_each_cos, cosf(a))
+TS_LANEWISE(ts_each_atan, atanf(a))
+TS_LANEWISE(ts_each_floor, floorf(a))
+TS_LANEWISE(ts_each_ceil, ceilf(a))
+TS_LANEWISE(ts_each_round, nearbyintf(a))
+TS_LANEWISE(ts_each_pow, powf(a, b))
+TS_LANEWISE(ts_each_fmod, fmodf(a, b))
+
+TS_INLINE vec ts_sqrt(vec x) {
+#if defined(TS_X86)
+    __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
+#elif defined(TS_ISA_NEON)
+    __asm__("fsqrt %0.4s, %1.4s" : "=w"(x) : "w"(x));
+#else
+    x = ts_each_sqrt(x, x);
+#endif
+    return x;
+}
+
+/* The first `count` lanes, `stride` floats apart. The rest are zero. `count` is always a constant. */
+TS_INLINE vec ts_gather(const float *p, ptrdiff_t stride, int count) {
+#define TS_AT(i) i < count ? p[i * stride] : 0.0f
+#if TS_LANES == 16
+    return (vec){TS_AT(0), TS_AT(1), TS_AT(2),  TS_AT(3),  TS_AT(4),  TS_AT(5),  TS_AT(6),  TS_AT(7),
+                 TS_AT(8), TS_AT(9), TS_AT(10), TS_AT(11), TS_AT(12), TS_AT(13), TS_AT(14), TS_AT(15)};
+#elif TS_LANES == 8
+    return (vec){TS_AT(0), TS_AT(1), TS_AT(2), TS_AT(3), TS_AT(4), TS_AT(5), TS_AT(6), TS_AT(7)};
+#elif TS_LANES == 4
+    return (vec){TS_AT(0), TS_AT(1), TS_AT(2), TS_AT(3)};
+#else
+    return TS_AT(0);
+#endif
+}
+
+TS_INLINE void ts_scatter(float *p, ptrdiff_t stride, int count, vec x) {
+    for (int i = 0; i < count; i++) p[i * stride] = TS_LANE(x, i);
+}
+
+TS_INLINE vec ts_load_part(const float *p, int count) {
+#if defined(TS_ISA_AVX512)
+    return __builtin_ia32_loadups512_mask(p, ts_splat(0), (unsigned short)((1u << count) - 1));
+#else
+    return ts_gather(p, 1, count);
+#endif
+}
+
+TS_INLINE void ts_store_part(float *p, int count, vec x) {
+#if defined(TS_ISA_AVX512)
+    __builtin_ia32_storeups512_mask(p, x, (unsigned short)((1u << count) - 1));
+#else
+    memcpy(p, &x, sizeof(float) * (size_t)count);
+#endif
+}
+
+/* In memory a bool is a byte. */
+TS_INLINE mask ts_load_mask(const uint8_t *p, ptrdiff_t stride, int count) {
+    mask m = {0};
+    for (int i = 0; i < count; i++) TS_LANE(m, i) = p[i * stride];
+    return TS_MASK(m != 0);
+}
+
+TS_INLINE void ts_store_mask(uint8_t *p, ptrdiff_t stride, int count, mask m) {
+    for (int i = 0; i < count; i++) p[i * stride] = (uint8_t)(TS_LANE(m, i) & 1);
+}
+
+/* x in the first `count` lanes and `fill` in the others. */
+TS_INLINE vec ts_keep(vec x, int count, vec fill) {
+    static const float lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return ts_select(TS_MASK(ts_load(lanes) < ts_splat((float)count)), x, fill);
+}
+
+/* Lane i of the result is lane i ^ distance of x: the step of a reduction across lanes. */
+TS_INLINE vec ts_exchange(vec x, int distance) {
+#define TS_OTHER(i) x[(i ^ distance) % TS_LANES]
+#if TS_LANES == 16
+    return (vec){TS_OTHER(0),  TS_OTHER(1),  TS_OTHER(2),  TS_OTHER(3), TS_OTHER(4),  TS_OTHER(5),
+                 TS_OTHER(6),  TS_OTHER(7),  TS_OTHER(8),  TS_OTHER(9), TS_OTHER(10), TS_OTHER(11),
+                 TS_OTHER(12), TS_OTHER(13), TS_OTHER(14), TS_OTHER(15)};
+#elif TS_LANES == 8
+    return (vec){TS_OTHER(0), TS_OTHER(1), TS_OTHER(2), TS_OTHER(3), TS_OTHER(4), TS_OTHER(5), TS_OTHER(6), TS_OTHER(7)};
+#elif TS_LANES == 4
+    return (vec){TS_OTHER(0), TS_OTHER(1), TS_OTHER(2), TS_OTHER(3)};
+#else
+    (void)distance;
+    return x;
+#endif
+}

@@ -1,0 +1,116 @@
+"""States float32 matrix products and convolutions as `Contraction` kernels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tinsmith.ir import Node, Op, build
+from tinsmith.ir.dtype import Shape
+from tinsmith.ir.op import Window
+from tinsmith.lower import pack
+from tinsmith.lower.kernel import Axis, Contraction, call, extent
+from tinsmith.lower.tiles import tile_for
+from tinsmith.lower.view import View, peel, row_major
+from tinsmith.target import Target
+
+ROWS_THAT_REPAY_PACKING = 32
+SHORTEST_PARTIAL_SUM = 1024
+
+
+def padded(image: Node, window: Window, value: float = 0) -> Node:
+    return build.pad(image, [(0, 0), *window.pads, (0, 0)], value)
+
+
+def sliding_strides(image: Shape, window: Window) -> tuple[Shape, Shape]:
+    """The strides in a padded image from one output position to the next, and from one tap to the next."""
+    spatial = row_major(image)[1:-1]
+    moves = tuple(step * stride for step, stride in zip(window.strides, spatial, strict=True))
+    return moves, tuple(step * stride for step, stride in zip(window.dilations, spatial, strict=True))
+
+
+def shared_axes(repeats: Sequence[bool], sizes: Sequence[int]) -> range:
+    """The last run of axes along which B repeats."""
+    stop = max((axis + 1 for axis, size in enumerate(sizes) if repeats[axis] and size > 1), default=0)
+    start = stop
+    while start and repeats[start - 1]:
+        start -= 1
+    return range(start, stop)
+
+
+def product(
+    name: str, a: Node, outer: View, inner: View, b: Node, target: Target, depth_scale: Node | None = None
+) -> Node:
+    """`outer` and `inner` walk A along the output's leading axes and along the depth.
+
+    B is [*outer or 1, depth, columns]. It is multiplied by `depth_scale`, [*outer or 1, depth], after it is packed.
+    """
+    depth, columns = b.shape[-2:]
+    batch = b.shape[:-2] if depth_scale is None else depth_scale.shape[:-1]
+    row_axes = shared_axes([size == 1 for size in batch], outer.shape)
+    rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
+    tile = tile_for(rows, columns, depth, target)
+
+    source, view = peel(b)
+    scattered = view.strides[-2] > tile.width and 4 * depth * view.strides[-2] > target.l1_bytes
+    packed = b.static or (columns > 1 and view.strides[-1] != 1) or depth_scale is not None
+    packed = packed or (scattered and extent(rows) >= ROWS_THAT_REPAY_PACKING)
+    if packed:
+        source = pack.panels(b, tile.width)
+        if depth_scale is not None:
+            source *= build.reshape(depth_scale, (*batch, 1, depth, 1))
+        view = View.dense(source.shape)
+
+    axes = tuple(map(Axis, outer.shape, outer.strides, view.strides))
+    steps = [view.strides[-2] * stride for stride in row_major(inner.shape)]
+    depth_axes = tuple(map(Axis, inner.shape, inner.strides, steps))
+    panel_stride = tile.width * (depth if packed else 1)
+    kernel = Contraction(name, axes, row_axes, depth_axes, columns, tile, panel_stride, packed)
+    return call(replace(kernel, offsets=(outer.offset, view.offset)), [a, source], kernel.shape)
+
+
+def matmul(node: Node, target: Target) -> Node:
+    a, b = node.inputs
+    source, view = peel(a)
+    outer = View(node.shape[:-1], view.strides[:-1], view.offset)
+    inner = View(view.shape[-1:], view.strides[-1:])
+    return product("matmul", source, outer, inner, build.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])), target)
+
+
+def split_gate(node: Node) -> tuple[Node, Node | None]:
+    """conv1x1(x * gate, w) = conv1x1(x, gate * w) for a gate per sample and channel. Scale whichever is smaller."""
+    image, filter_ = node.inputs
+    pointwise = math.prod(filter_.shape[:-2]) == 1 and node.attrs.groups == 1
+    if image.op is Op.MUL and pointwise and filter_.shape[-1] < math.prod(image.shape[1:-1]):
+        for x, gate in (image.inputs, image.inputs[::-1]):
+            if x.shape == image.shape and gate.shape == (x.shape[0], *[1] * (x.rank - 2), x.shape[-1]):
+                return x, build.reshape(gate, (*gate.shape[:-1], 1, gate.shape[-1]))
+    return image, None
+
+
+def conv(node: Node, target: Target) -> Node:
+    window, groups, filter_ = node.attrs.window, node.attrs.groups, node.inputs[1]
+    image, gate = split_gate(node)
+    image = padded(image, window)
+    moves, taps = sliding_strides(image.shape, window)
+    channels = filter_.shape[-2]
+    outer = View((*node.shape[:-1], groups), (row_major(image.shape)[0], *moves, channels))
+    inner = View(filter_.shape[:-1], (*taps, 1))
+    by_group = build.move_axis(build.reshape(filter_, (-1, groups, filter_.shape[-1] // groups)), 1, 0)
+    b = build.with_rank(by_group, node.rank + 2)
+    return build.reshape(product("conv", image, outer, inner, b, target, gate), node.shape)
+
+
+def filter_gradient(node: Node, target: Target) -> Node:
+    """The depth is every output pixel of the batch. Fixed groups of samples keep it in cache and feed the threads."""
+    window, groups, grad = node.attrs.window, node.attrs.groups, node.inputs[1]
+    image = padded(node.inputs[0], window)
+    moves, taps = sliding_strides(image.shape, window)
+    batch, pixels, sample = grad.shape[0], math.prod(grad.shape[1:-1]), row_major(image.shape)[0]
+    together = next((n for n in range(1, batch) if batch % n == 0 and n * pixels >= SHORTEST_PARTIAL_SUM), batch)
+    parts = batch // together
+    outer = View((parts, *node.shape[:-1], groups), (together * sample, *taps, 1, node.shape[-2]))
+    inner = View((together, *grad.shape[1:-1]), (sample, *moves))
+    b = build.reshape(grad, (parts, *[1] * (node.rank - 1), together * pixels, groups, -1))
+    partial = product("conv_filter_gradient", image, outer, inner, build.move_axis(b, -2, -3), target)
+    partial = build.reshape(partial, (parts, *node.shape))
+    return build.reshape(partial if parts == 1 else build.reduce(Op.SUM, partial, 0), node.shape)

@@ -1,0 +1,10 @@
+"""Weight layouts, as graph nodes: computed ahead of time for fixed weights, and by row kernels for changing ones."""
+
+from tinsmith.ir import Node, build
+
+
+def panels(matrix: Node, width: int) -> Node:
+    """[..., depth, columns] as [..., panels, depth, width], padded with zeros."""
+    *batch, depth, columns = matrix.shape
+    padded = build.pad(matrix, [*[(0, 0)] * (matrix.rank - 1), (0, -columns % width)])
+    return build.move_axis(build.reshape(padded, (*batch, depth, -1, width)), -2, -3)

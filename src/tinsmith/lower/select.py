@@ -1,0 +1,53 @@
+"""Picks the kernel for each operation that is not elementwise, a view or a reduction."""
+
+import math
+
+from tinsmith.ir import Graph, Node, Op
+from tinsmith.ir.dtype import FLOAT32
+from tinsmith.ir.ops.reduction import REDUCTIONS
+from tinsmith.ir.rewrite import rewrite
+from tinsmith.lower import contractions, reductions, transposed, windows, winograd
+from tinsmith.lower.kernel import Indexed, call
+from tinsmith.passes import simplify
+from tinsmith.target import Target
+
+
+def indexed(node: Node) -> Node:
+    x = node.inputs[0]
+    axis = node.attrs if node.op is Op.GATHER else 0 if node.op is Op.SCATTER else x.rank - 1
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    indices = node.inputs[1].size if node.op in (Op.GATHER, Op.SCATTER) else 0
+    combine = node.attrs if node.op is Op.SCATTER else None
+    kernel = Indexed(node.op, x.dtype, outer, x.shape[axis], inner, indices, combine)
+    return call(kernel, node.inputs, node.shape, node.dtype)
+
+
+def select_kernels(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
+    def select(node: Node) -> Node | None:
+        if node.static:
+            return None
+        tuned = node.dtype == FLOAT32
+        match node.op:
+            case Op.CONV | Op.MAX_POOL | Op.SUM_POOL if windows.slides(node):
+                return windows.sliding(node, target)
+            case Op.MAX_POOL | Op.SUM_POOL:
+                return reductions.pool(node)
+            case Op.MAX_POOL_GRADIENT:
+                return windows.unpool(node)
+            case Op.CONV if tuned and allow_winograd and (patches := winograd.choose(node, target)):
+                return winograd.conv(node, patches, target)
+            case Op.CONV:
+                return contractions.conv(node, target) if tuned else reductions.conv(node)
+            case Op.CONV_INPUT_GRADIENT:
+                return transposed.as_forward(node)
+            case Op.CONV_FILTER_GRADIENT if tuned and not 1 < node.attrs.groups == node.shape[-1]:
+                return contractions.filter_gradient(node, target)
+            case Op.CONV_FILTER_GRADIENT:
+                return reductions.filter_gradient(node)
+            case Op.MATMUL:
+                return contractions.matmul(node, target) if tuned else reductions.matmul(node)
+            case Op.GATHER | Op.SCATTER | Op.ARGMAX | Op.ARGSORT | Op.CUMSUM:
+                return indexed(node)
+        return reductions.in_stages(node) if node.op in REDUCTIONS else None
+
+    return rewrite(graph, simplify.remove_empty, simplify.merge_views, select)

@@ -1,0 +1,72 @@
+"""States a convolution's input gradient, which is also the transposed convolution, as a forward convolution."""
+
+import math
+
+from tinsmith.ir import Node, build
+from tinsmith.ir.op import Window
+
+
+def turned(filter_: Node, groups: int) -> Node:
+    """[*kernel, inputs, groups * outputs] as [*kernel reversed, outputs, groups, inputs]."""
+    spatial = filter_.rank - 2
+    flipped = build.slice(filter_, [slice(None, None, -1)] * spatial)
+    grouped = build.reshape(flipped, (*filter_.shape[:-1], groups, -1))
+    return build.transpose(grouped, (*range(spatial), spatial + 2, spatial + 1, spatial))
+
+
+def correlate(image: Node, filter_: Node, dilations: tuple[int, ...], pads: list[tuple[int, int]], groups: int) -> Node:
+    """A convolution of stride 1 whose padding may be negative."""
+    cut = build.pad(image, [(0, 0), *((min(before, 0), min(after, 0)) for before, after in pads), (0, 0)])
+    grown = [(max(before, 0), max(after, 0)) for before, after in pads]
+    return build.conv(cut, filter_, build.window(filter_.shape[:-2], None, dilations, grown), groups)
+
+
+def by_spacing(node: Node) -> Node:
+    """Put the stride's zeros between the pixels."""
+    window: Window = node.attrs.window
+    grad, filter_ = node.inputs
+    for axis, stride in enumerate(window.strides, 1):
+        grad = build.dilate(grad, axis, stride)
+    axes = zip(window.spans, window.pads, node.shape[1:-1], grad.shape[1:-1], strict=True)
+    pads = [(span - 1 - before, size + before - known) for span, (before, _), size, known in axes]
+    weights = build.reshape(turned(filter_, node.attrs.groups), (*window.kernel, -1, node.shape[-1]))
+    return correlate(grad, weights, window.dilations, pads, node.attrs.groups)
+
+
+def by_phase(node: Node) -> Node:
+    """Pixels whose positions agree modulo the stride meet the same taps. Each such phase becomes output channels."""
+    window: Window = node.attrs.window
+    (grad, filter_), groups, spatial = node.inputs, node.attrs.groups, node.rank - 2
+    for axis, dilation in enumerate(window.dilations):
+        filter_ = build.dilate(filter_, axis, dilation)
+    axes = list(zip(window.spans, window.strides, strict=True))
+    filter_ = build.pad(filter_, [*((0, -span % stride) for span, stride in axes), (0, 0), (0, 0)])
+    taps = [-(-span // stride) for span, stride in axes]
+
+    # [(tap, phase reversed)..., outputs, groups, inputs] -> [taps..., outputs, groups, phases..., inputs]
+    weights = turned(filter_, groups)
+    split = [size for pair in zip(taps, window.strides, strict=True) for size in pair]
+    weights = build.reshape(weights, (*split, *weights.shape[-3:]))
+    weights = build.slice(weights, [slice(None), slice(None, None, -1)] * spatial)
+    order = (*range(0, 2 * spatial, 2), -3, -2, *range(1, 2 * spatial, 2), -1)
+    weights = build.reshape(build.transpose(weights, order), (*taps, -1, math.prod(window.strides) * node.shape[-1]))
+    phases = correlate(grad, weights, (1,) * spatial, [(count - 1, count - 1) for count in taps], groups)
+
+    # [batch, blocks..., groups, phases..., inputs] -> [batch, (block, phase)..., groups, inputs]
+    blocks = phases.shape[1:-1]
+    phases = build.reshape(phases, (*phases.shape[:-1], groups, *window.strides, -1))
+    pairs = (axis for index in range(1, spatial + 1) for axis in (index, index + spatial + 1))
+    whole = [count * stride for count, stride in zip(blocks, window.strides, strict=True)]
+    image = build.reshape(build.transpose(phases, (0, *pairs, spatial + 1, -1)), (node.shape[0], *whole, -1))
+    sides = zip(window.pads, node.shape[1:-1], whole, strict=True)
+    image = build.pad(image, [(0, 0), *((0, max(size + before - n, 0)) for (before, _), size, n in sides), (0, 0)])
+    cuts = (slice(before, before + size) for (before, _), size in zip(window.pads, node.shape[1:-1], strict=True))
+    return build.slice(image, [slice(None), *cuts])
+
+
+def as_forward(node: Node) -> Node:
+    """A depthwise filter stays depthwise, and so vectorised, only by spacing."""
+    window: Window = node.attrs.window
+    within_reach = all(max(pad) < span for pad, span in zip(window.pads, window.spans, strict=True))
+    depthwise = node.attrs.groups == node.shape[-1] > 1
+    return by_spacing(node) if within_reach and (max(window.strides) == 1 or depthwise) else by_phase(node)

@@ -1,0 +1,116 @@
+"""Folds small constants, removes empty tensors and applies algebraic identities."""
+
+import numpy as np
+
+from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.evaluate import value_of
+from tinsmith.ir.ops import make
+from tinsmith.ir.ops.elementwise import ELEMENTWISE
+from tinsmith.ir.ops.movement import VIEWS
+from tinsmith.ir.ops.reduction import REDUCTIONS, identity
+from tinsmith.ir.rewrite import rewrite
+
+LARGEST_FOLDED = 16  # Larger static nodes are computed with the weights, where they cost no compile time.
+
+
+def is_scalar(node: Node, value: float) -> bool:
+    return node.op is Op.CONSTANT and node.size == 1 and node.attrs.array.item() == value
+
+
+def fold_constant(node: Node) -> Node | None:
+    foldable = node.inputs and node.size <= LARGEST_FOLDED and node.op is not Op.BROADCAST
+    if foldable and all(source.op is Op.CONSTANT for source in node.inputs):
+        return build.constant(value_of(node))
+    return None
+
+
+def remove_empty(node: Node) -> Node | None:
+    """Afterwards no kernel reads or writes a tensor without elements."""
+    if node.size == 0:
+        return build.constant(np.empty(node.shape, node.dtype)) if node.inputs else None
+    if all(source.size for source in node.inputs) or node.op is Op.GATHER:
+        return None
+    if node.op is Op.CONCAT:
+        return build.concat([part for part in node.inputs if part.size], node.attrs)
+    if node.op is Op.SCATTER:
+        return node.inputs[0]
+    if node.op in REDUCTIONS:
+        return build.full(node.shape, identity(node.op, node.dtype), node.dtype)
+    return build.full(node.shape, node.attrs.value if node.op is Op.PAD else 0, node.dtype)
+
+
+def merge_views(node: Node) -> Node | None:
+    if node.op not in VIEWS or not node.inputs[0].inputs:
+        return None
+    inner, source = node.inputs[0], node.inputs[0].inputs[0]
+    if inner.op is Op.BROADCAST and source.size == 1:
+        return build.broadcast(build.reshape(source, ()), node.shape)
+    if node.op is inner.op is Op.RESHAPE:
+        return build.reshape(source, node.shape)
+    if node.op is inner.op is Op.BROADCAST:
+        return build.broadcast(source, node.shape)
+    if node.op is inner.op is Op.TRANSPOSE:
+        return build.transpose(source, [inner.attrs[axis] for axis in node.attrs])
+    return None
+
+
+def sink_broadcast(node: Node) -> Node | None:
+    """Compute first and repeat afterwards, if there is then anything left to repeat."""
+    if node.op not in ELEMENTWISE or all(source.op is not Op.BROADCAST for source in node.inputs):
+        return None
+    inputs = [source.inputs[0] if source.op is Op.BROADCAST else source for source in node.inputs]
+    return build.broadcast(make(node.op, inputs, node.attrs), node.shape)
+
+
+def drop_neutral(node: Node) -> Node | None:
+    neutral = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.POW: 1}.get(node.op)
+    if neutral is not None and is_scalar(node.inputs[1], neutral):
+        return node.inputs[0]
+    if node.op in (Op.ADD, Op.MUL) and neutral is not None and is_scalar(node.inputs[0], neutral):
+        return node.inputs[1]
+    if node.op in REDUCTIONS and node.shape == node.inputs[0].shape:
+        return node.inputs[0]
+    return None
+
+
+def expand_power(node: Node) -> Node | None:
+    if node.op is not Op.POW:
+        return None
+    base, exponent = node.inputs
+    if is_scalar(exponent, 2):
+        return base * base
+    if is_scalar(exponent, 3):
+        return base * base * base
+    return build.elementwise(Op.SQRT, base) if is_scalar(exponent, 0.5) else None
+
+
+def find_silu(node: Node) -> Node | None:
+    if node.op is Op.MUL:
+        for x, gate in (node.inputs, node.inputs[::-1]):
+            if gate.op is Op.SIGMOID and gate.inputs[0] is x:
+                return build.elementwise(Op.SILU, x)
+    return None
+
+
+def find_global_pool(node: Node) -> Node | None:
+    if node.op in (Op.MAX_POOL, Op.SUM_POOL):
+        image, window = node.inputs[0], node.attrs
+        if window.kernel == image.shape[1:-1] and not any(map(any, window.pads)):
+            return build.reduce(Op.MAX if node.op is Op.MAX_POOL else Op.SUM, image, range(1, image.rank - 1))
+    return None
+
+
+RULES = (
+    remove_empty,
+    fold_constant,
+    merge_views,
+    sink_broadcast,
+    drop_neutral,
+    expand_power,
+    find_silu,
+    find_global_pool,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    return rewrite(graph, *RULES)

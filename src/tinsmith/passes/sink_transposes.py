@@ -1,0 +1,50 @@
+"""Moves transposes towards the outputs, where they meet their inverses and cancel.
+
+Convolution is channels-last by definition, so a channels-first model arrives with a transpose on either side of each
+one. After this pass, all that lies between two convolutions is channels-last too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.ops import make
+from tinsmith.ir.ops.elementwise import ELEMENTWISE
+from tinsmith.ir.ops.reduction import REDUCTIONS
+from tinsmith.ir.rewrite import rewrite
+from tinsmith.passes import simplify
+
+SINKS_THROUGH = ELEMENTWISE | {*REDUCTIONS, Op.BROADCAST, Op.SLICE, Op.PAD, Op.CONCAT}
+
+
+def attributes_before(node: Node, order: Sequence[int]) -> Any:
+    """The node's attributes for operands that have not yet been transposed by `order`."""
+    inverse = build.inverse_order(order)
+    if node.op in REDUCTIONS:
+        return tuple(sorted(order[axis] for axis in node.attrs))
+    if node.op in (Op.BROADCAST, Op.SLICE):
+        return tuple(node.attrs[axis] for axis in inverse)
+    if node.op is Op.PAD:
+        return replace(node.attrs, widths=tuple(node.attrs.widths[axis] for axis in inverse))
+    return order[node.attrs] if node.op is Op.CONCAT else node.attrs
+
+
+def sink_transposes(graph: Graph) -> Graph:
+    # State keeps its layout, and so does the arithmetic on it: only then can an update happen in place.
+    like_state = {node for node in graph.inputs if node.attrs.name in graph.updates}
+
+    def sink(node: Node) -> Node | None:
+        if node.static or node.op not in SINKS_THROUGH:
+            return None
+        leaders = [x for x in node.inputs if not x.static and (node.op not in ELEMENTWISE or x.size == node.size)]
+        if node.op in ELEMENTWISE and like_state.intersection(leaders):
+            like_state.add(node)
+            return None
+        order = next((x.attrs for x in leaders if x.op is Op.TRANSPOSE), None)
+        if order is None:
+            return None
+        inputs = [build.transpose(x, build.inverse_order(order)) for x in node.inputs]
+        return build.transpose(make(node.op, inputs, attributes_before(node, order)), order)
+
+    return rewrite(graph, *simplify.RULES, sink)

@@ -1,0 +1,1 @@
+"""Compiles C, caches it, loads it and calls it."""

@@ -1,0 +1,35 @@
+"""The process's one thread pool. It starts on first use, and again in a forked child."""
+
+import ctypes
+import os
+import threading
+
+from tinsmith.emit.in_process import MOST_THREADS, pool_source
+from tinsmith.runtime.cache import compiled
+from tinsmith.runtime.cpus import usable_cpus
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._handles: tuple[int | None, int | None] | None = None
+
+    def handles(self) -> tuple[int | None, int | None]:
+        """The C function that shares out a job, and its pool. Both are None if no thread could be started."""
+        if self._handles is None:
+            with self._lock:
+                self._handles = self._handles or self._start()
+        return self._handles
+
+    def _start(self) -> tuple[int | None, int | None]:
+        library = ctypes.CDLL(str(compiled(pool_source())))
+        library.tinsmith_start_pool.restype = ctypes.c_void_p
+        pool = library.tinsmith_start_pool(min(usable_cpus(), MOST_THREADS))
+        return (ctypes.cast(library.tinsmith_share, ctypes.c_void_p).value, pool) if pool else (None, None)
+
+
+POOL = _Pool()
+os.register_at_fork(after_in_child=POOL.forget)

@@ -1,0 +1,97 @@
+"""Runs a graph on each kind of generated code, and holds the results against the NumPy evaluator."""
+
+import platform
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tinsmith import compiler
+from tinsmith.emit.library import library
+from tinsmith.ir.evaluate import evaluate
+from tinsmith.ir.verify import verify
+from tinsmith.runtime.executable import Executable
+from tinsmith.runtime.toolchain import zig
+from tinsmith.target import TARGETS, host
+
+# AVX-512's lanes, registers and therefore tiles, in vector extensions that any processor runs.
+WIDE = replace(TARGETS["x86-64-avx512"], name="wide", isa="generic")
+# Caches so small that little tensors need several blocks and bands.
+CRAMPED = replace(host(), name="cramped", l1_bytes=1024, l2_bytes=8192)
+IN_PROCESS = {**TARGETS, "wide": WIDE, "cramped": CRAMPED, "host": host()}
+BACKENDS = ["x86-64-avx2", "x86-64-avx512", "aarch64", "wide", "cramped", "portable"]
+
+MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+static void *take(size_t size) { void *p = malloc(size); if (fread(p, 1, size, stdin) != size) exit(9); return p; }
+int main(void) {
+    net_context *context = malloc(sizeof *context);
+    %s
+    free(context);
+    return 0;
+}
+"""
+
+
+def harness(program):
+    """A `main` that reads the inputs from stdin and writes the outputs, each in an allocation of its exact size."""
+    sizes = [int(np.prod(spec.shape)) * spec.dtype.itemsize for spec in (*program.inputs, *program.outputs)]
+    given, names = len(program.inputs), [f"p{index}" for index in range(len(sizes))]
+    lines = [f"void *p{index} = {'take' if index < given else 'malloc'}({size});" for index, size in enumerate(sizes)]
+    lines.append(f"if (net_init(context) || net_run(context, {', '.join(names)}) || net_close(context)) exit(8);")
+    lines += [f"fwrite(p{index}, 1, {size}, stdout);" for index, size in enumerate(sizes) if index >= given]
+    return MAIN % "\n    ".join([*lines, *(f"free({name});" for name in names)])
+
+
+def run_exported(program, arrays, folder, build, runner=()):
+    (folder / "net.c").write_text("".join(library(program).source) + harness(program))
+    built = subprocess.run([*build, "net.c", "-o", "net", "-lm"], cwd=folder, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr[:3000]
+    ran = subprocess.run([*runner, folder / "net"], input=b"".join(x.tobytes() for x in arrays), capture_output=True)
+    assert (ran.returncode, ran.stderr.decode()[:3000]) == (0, "")
+    outputs, start = [], 0
+    for spec in program.outputs:
+        outputs.append(np.frombuffer(ran.stdout, spec.dtype, int(np.prod(spec.shape)), start).reshape(spec.shape))
+        start += outputs[-1].nbytes
+    return outputs
+
+
+def plan_verified(graph, target, threads=1, winograd=True):
+    staged = graph
+    for stage in compiler.stages(target, winograd):
+        staged = stage(staged)
+        verify(staged)
+    return compiler.plan(graph, target, threads, winograd)
+
+
+def run_on(backend, graph, feeds, folder, winograd=False):
+    target = IN_PROCESS[backend]
+    emulated = target.isa == "neon" and host().isa != "neon"
+    if emulated and not (shutil.which("qemu-aarch64") and platform.system() == "Linux"):
+        pytest.skip("NEON needs qemu-aarch64 (Debian: qemu-user)")
+    if (target.isa, host().isa) in {("avx512", "avx2")} or (target.isa[:3] == "avx" and host().isa[:3] != "avx"):
+        pytest.skip(f"this processor lacks {target.isa}")
+    program = plan_verified(graph, target, 1 if emulated else 2, winograd)
+    arrays = [feeds[name] for name in graph.input_names]
+    if emulated:
+        build = [zig(), "cc", "-O2", "-g0", "-target", "aarch64-linux-musl"]
+        return run_exported(program, arrays, folder, build, ["qemu-aarch64"])
+    return Executable(program).run(arrays)
+
+
+def assert_same(got, expected, what, tolerance=2e-5):
+    """Floats agree to `tolerance` of the largest finite value, with NaN and infinity in the same places."""
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype), what
+    if expected.dtype.kind != "f":
+        return np.testing.assert_array_equal(got, expected, err_msg=what)
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=1e-3))
+    tolerance = max(tolerance, 2 * float(np.finfo(expected.dtype).eps))
+    return np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest, err_msg=what)
+
+
+def assert_matches(outputs, graph, feeds, tolerance=2e-5):
+    for got, (name, expected) in zip(outputs, evaluate(graph, feeds).items(), strict=True):
+        assert_same(got, expected, name, tolerance)
