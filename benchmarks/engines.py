@@ -1,0 +1,156 @@
+"""Each engine as a function from a `Case` to a call that runs the network once and returns its logits."""
+
+import ctypes
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import tinsmith
+
+Call = Callable[[], np.ndarray]
+CLASSES = 1000
+CLANG = next(filter(shutil.which, ("clang", *(f"clang-{version}" for version in range(30, 13, -1)))), "clang")
+
+# Gives the exported library a context, and entry points that ctypes can call without knowing its size.
+HARNESS = """
+#include "net.c"
+static net_context context;
+int start(void) { return net_init(&context); }
+int infer(const float *input, float *logits) { return net_run(&context, input, logits); }
+"""
+
+
+class UnavailableError(Exception):
+    """The engine cannot take part; the message says why."""
+
+
+@dataclass
+class Case:
+    onnx: Path
+    image: np.ndarray
+    threads: int
+    scratch: Path
+    build_seconds: dict[str, float] = field(default_factory=dict)  # Of the exported C, by engine.
+
+
+def require(module: str | None = None, program: str | None = None) -> None:
+    if (module and not importlib.util.find_spec(module)) or (program and not shutil.which(program)):
+        raise UnavailableError(f"needs {' and '.join(filter(None, (module, program)))}")
+
+
+def shared_library(command: list, path: Path) -> ctypes.CDLL:
+    subprocess.run([*command, "-shared", "-fPIC", "-pthread", "-o", path, "-lm"], check=True)
+    return ctypes.CDLL(str(path))
+
+
+def through_pointers(function, image: np.ndarray) -> Call:
+    def call():
+        logits = np.empty((1, CLASSES), np.float32)
+        function(image.ctypes, logits.ctypes)
+        return logits
+
+    return call
+
+
+def in_process(case: Case) -> Call:
+    model = tinsmith.compile(case.onnx, threads=case.threads)
+    return lambda: model.run({"input": case.image})["logits"]
+
+
+def exported(name: str, compiler: str, case: Case) -> Call:
+    """Built with plain -O2, as the documentation tells users to."""
+    require(program=compiler)
+    folder = case.scratch / name
+    folder.mkdir()
+    tinsmith.compile(case.onnx, threads=case.threads).export(folder / "net.c")
+    (folder / "harness.c").write_text(HARNESS)
+    start = time.perf_counter()
+    library = shared_library([compiler, "-O2", folder / "harness.c"], folder / "net.so")
+    case.build_seconds[name] = time.perf_counter() - start
+    if status := library.start():
+        raise RuntimeError(f"net_init returned {status}")
+    return through_pointers(library.infer, case.image)
+
+
+def onnx_runtime(case: Case) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = case.threads
+    session = onnxruntime.InferenceSession(case.onnx, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(["logits"], {"input": case.image})[0]
+
+
+def open_vino(case: Case) -> Call:
+    require("openvino")
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # Left alone, it drops to bfloat16 where the CPU has it.
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": case.threads,
+        "ENABLE_CPU_PINNING": False,  # Pinning would also bind the other engines, which share this thread.
+    }
+    request = openvino.Core().compile_model(case.onnx, "CPU", settings).create_infer_request()
+    return lambda: request.infer([case.image], share_inputs=True)[0]
+
+
+def tinygrad_cpu(case: Case) -> Call:
+    """Its C backend under its JIT, without a BEAM search. It reads its settings once, at import."""
+    require("tinygrad", CLANG)
+    os.environ.update(DEV="CPU", CC=CLANG, NUM_CPU_THREADS=str(case.threads))
+    from tinygrad import Tensor, TinyJit
+    from tinygrad.nn.onnx import OnnxRunner
+
+    runner, image = OnnxRunner(case.onnx), Tensor(case.image).realize()
+    step = TinyJit(lambda image: runner({"input": image})["logits"].realize())
+    for _ in range(2):  # The JIT records its second call, and replays from the third.
+        step(image)
+    return lambda: step(image).numpy()
+
+
+def emx_onnx_cgen(case: Case) -> Call:
+    """Its C holds plain loops, so it gets the flags that let a compiler vectorise them."""
+    require("emx_onnx_cgen", CLANG)
+    if case.threads > 1:
+        raise UnavailableError("has no threads")
+    source = case.scratch / "model.c"
+    command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "--model-name", "model", case.onnx, source]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    library = shared_library([CLANG, "-O3", "-march=native", source], case.scratch / "model.so")
+    library.model_load.restype = ctypes.c_bool
+    if not library.model_load(bytes(case.scratch / "model.bin")):
+        raise RuntimeError("emx-onnx-cgen's program could not load its weights")
+    return through_pointers(library.model, case.image)
+
+
+def fma_limit(case: Case, flops: int) -> Callable[[], None]:
+    """A call that takes as long as `flops` operations do at the CPU's peak."""
+    source = Path(__file__).with_name("fma_peak.c")
+    library = shared_library(["cc", "-O2", "-march=native", "-ffp-contract=fast", source], case.scratch / "peak.so")
+
+    def call():
+        if not library.spend(ctypes.c_long(flops), case.threads):
+            raise RuntimeError("could not start the threads")
+
+    return call
+
+
+ENGINES = {
+    "tinsmith": in_process,
+    "exported-gcc": partial(exported, "exported-gcc", "gcc"),
+    "exported-clang": partial(exported, "exported-clang", CLANG),
+    "onnxruntime": onnx_runtime,
+    "openvino": open_vino,
+    "emx-onnx-cgen": emx_onnx_cgen,
+    "tinygrad": tinygrad_cpu,
+}

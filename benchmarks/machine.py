@@ -1,0 +1,28 @@
+"""What a result was measured on."""
+
+import contextlib
+import platform
+import re
+import shutil
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks.engines import CLANG
+from tinsmith import target
+
+
+def describe() -> dict:
+    versions = {}
+    for package in ("tinsmith", "ziglang", "onnxruntime", "openvino", "tinygrad", "emx-onnx-cgen"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    for compiler in filter(shutil.which, ("gcc", CLANG)):
+        versions[compiler] = subprocess.check_output([compiler, "-dumpversion"], text=True).strip()
+    return {"cpu": cpu_name(), "target": target.resolve(None).name, "versions": versions}
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    name = info.is_file() and re.search(r"model name\s*: (.*)", info.read_text())
+    return name[1] if name else platform.machine()

@@ -1,0 +1,45 @@
+#!/usr/bin/env python3
+"""Usage: python3 dev.py COMMAND [ARGUMENT...]
+
+Runs a command in .venv, after making .venv and installing tinsmith there if pyproject.toml is new to it.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+
+
+def install() -> None:
+    wanted = f"# {ROOT}\n".encode() + (ROOT / "pyproject.toml").read_bytes()  # A moved .venv points at its old place.
+    stamp = VENV / "installed.toml"
+    if stamp.is_file() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing tinsmith and its dependencies in {VENV}. This happens once.", file=sys.stderr, flush=True)
+    for command in (
+        [sys.executable, "-m", "venv", "--clear", VENV],
+        [VENV / "bin" / "python", "-m", "pip", "install", "--disable-pip-version-check", "--editable", ".[test]"],
+    ):
+        if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode != 0:
+            sys.exit("The installation failed; see above. The next run starts it afresh.")
+    stamp.write_bytes(wanted)
+
+
+def main(command: list[str]) -> None:
+    if not command:
+        sys.exit(__doc__)
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("tinsmith needs Python 3.11 or later.")
+    install()
+    os.environ["PATH"] = f"{VENV / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        sys.exit(f"{command[0]}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

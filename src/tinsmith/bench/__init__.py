@@ -1,0 +1,1 @@
+"""Timing, for `tinsmith bench`, `tinsmith inspect --profile` and the project's benchmarks."""

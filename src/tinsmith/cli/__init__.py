@@ -1,0 +1,49 @@
+"""The `tinsmith` command. Pillow, ONNX and the hub are imported only when used, so that it starts quickly."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from tinsmith.cli import bench, classify, export, inspect, run, terminal
+from tinsmith.errors import TinsmithError
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for command in (classify.classify, export.export, run.run, inspect.inspect, bench.bench):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Turns a neural network into small, fast, dependency-free C."""
+    if version:
+        from importlib import metadata
+
+        print("tinsmith", metadata.version("tinsmith"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury the one line that says what failed.
+    try:
+        with terminal.showing_log():
+            status = app(arguments, prog_name="tinsmith", standalone_mode=False)
+    except typer.TyperException as error:
+        terminal.error(f"{error.format_message()} (see --help)")
+        status = 2
+    except (TinsmithError, OSError, MemoryError) as error:
+        terminal.error(_describe(error))
+        status = 1
+    sys.exit(status or 0)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or "There is not enough memory."

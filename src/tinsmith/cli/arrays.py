@@ -1,0 +1,31 @@
+"""NumPy files, as `tinsmith run` reads and writes them."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from tinsmith.emit.files import write_whole
+from tinsmith.errors import InputError
+from tinsmith.ir.dtype import Array
+
+
+def read_array(path: str) -> Array:
+    """Mapped, not read, so that a header which promises terabytes is refused without allocating them."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, OverflowError, TokenError) as error:
+        raise InputError(f"{path}: this is not a whole .npy file of numbers, as numpy.save writes.") from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """An .npz file. `numpy.savez` would take an output named "file" for its own argument."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    write_whole(path, [content.getvalue()])

@@ -1,0 +1,54 @@
+"""`tinsmith classify`."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tinsmith.api import Model
+from tinsmith.cli import options, source, terminal
+from tinsmith.errors import InputError, ModelError
+
+
+def classify(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="The photographs.")],
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="resnet18, resnet34, resnet50, or efficientnet-b0 to efficientnet-b7.")
+    ] = "efficientnet-b0",
+    checkpoint: options.Checkpoint = None,
+    threads: options.Threads = 1,
+    no_winograd: options.NoWinograd = False,
+    json: options.Json = False,
+) -> None:
+    """Label photographs: one line of path, label and probability for each."""
+    from tinsmith.models.images import preprocess, read_image  # Pillow, which no other command needs.
+
+    @cache  # Not until an image has been read: a mistyped path should not wait for a download.
+    def prepare() -> tuple[Model, source.Classifier]:
+        loaded, classifier = source.load_classifier(model, checkpoint)
+        return loaded.compile(threads, not no_winograd), classifier
+
+    failed = False
+    for path in images:
+        try:
+            image = read_image(path)
+        except InputError as error:
+            terminal.error(str(error))
+            failed = True
+            continue
+        network, classifier = prepare()
+        (scores,) = network.run(dict.fromkeys(network.inputs, preprocess(image, classifier.preprocessing))).values()
+        if not np.isfinite(scores).all():
+            raise ModelError(f"The scores of {model} are not finite. Its weights may be damaged.")
+        index, score = int(scores.argmax()), float(scores.max())
+        label, probability = classifier.labels[index], 1 / float(np.exp(scores - score).sum())
+        if json:
+            terminal.print_json(
+                {"path": str(path), "index": index, "label": label, "probability": probability, "score": score}
+            )
+        else:
+            print(terminal.plain(str(path)), terminal.plain(label), f"{probability:.3f}", sep="\t", flush=True)
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,72 @@
+"""`tinsmith export`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tinsmith import compiler
+from tinsmith.cli import options, source, terminal
+from tinsmith.emit.apps.classify import classify_program
+from tinsmith.emit.files import write_library, write_whole
+from tinsmith.emit.library import library
+from tinsmith.errors import InputError
+from tinsmith.runtime.cache import cache_directory
+from tinsmith.target import resolve
+
+
+def export(
+    model: options.ModelName,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.c", help="By default, standard output.")
+    ] = None,
+    app: Annotated[Literal["classify"] | None, typer.Option(help="Write a whole program, not a library.")] = None,
+    target: options.Target = None,
+    prefix: Annotated[str | None, typer.Option(metavar="NAME", help="What the library's C names start with.")] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Put the library's weights in this file, not in the source.")
+    ] = None,
+    shapes: options.Shapes = None,
+    checkpoint: options.Checkpoint = None,
+    threads: options.Threads = 1,
+    no_winograd: options.NoWinograd = False,
+) -> None:
+    """Write a model as a C library, or as a program that labels photographs."""
+    if app and (prefix or weights or shapes):
+        raise InputError("--prefix, --weights and --shape are for a library. Leave them out, or leave out --app.")
+    if output is None and sys.stdout.isatty():
+        raise InputError("The C would flood this terminal. Name a file with -o, or pipe it to a compiler.")
+    if output and output.suffix != ".c":
+        raise InputError(f"-o takes a file that ends in .c, not {output}.")
+    header = output.with_suffix(".h") if output and not app else None
+    options.check_outputs([output, header, weights], reads=[model, checkpoint])
+    chosen = resolve(target)
+
+    if app:
+        from tinsmith.emit.apps.stb import stb_image_source
+
+        loaded, classifier = source.load_classifier(model, checkpoint)
+        decoder = stb_image_source(cache_directory())
+    else:
+        loaded = source.load(model, checkpoint, options.parse_shapes(shapes))
+    with terminal.progress(f"Compiling {model}"):
+        program = compiler.plan(loaded.graph, chosen, threads, not no_winograd)
+        if app:
+            _write(classify_program(program, classifier.labels, classifier.preprocessing, decoder), output)
+        elif output:
+            write_library(lambda start, name: library(program, start, name, bool(weights)), output, prefix, weights)
+        else:
+            written = library(program, "net" if prefix is None else prefix, None, bool(weights))
+            if weights and written.weights:
+                write_whole(weights, [written.weights])
+            _write(written.source, None)
+
+
+def _write(pieces: Iterable[str], path: Path | None) -> None:
+    if path:
+        write_whole(path, (piece.encode() for piece in pieces))
+    else:
+        sys.stdout.writelines(pieces)
+        sys.stdout.flush()

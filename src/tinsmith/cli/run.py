@@ -1,0 +1,42 @@
+"""`tinsmith run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tinsmith.cli import arrays, options, source, terminal
+
+
+def run(
+    model: options.ModelName,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input. Give one for each.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs, and print no values.")
+    ] = None,
+    checkpoint: options.Checkpoint = None,
+    threads: options.Threads = 1,
+    no_winograd: options.NoWinograd = False,
+    json: options.Json = False,
+) -> None:
+    """Run a model on arrays. Sizes that the model leaves open are those of the arrays."""
+    paths = options.by_name("--input", "NAME=FILE.npy", inputs)
+    options.check_outputs([output], reads=[model, checkpoint, *paths.values()])
+    given = {name: arrays.read_array(path) for name, path in paths.items()}
+    loaded = source.load(model, checkpoint, {name: array.shape for name, array in given.items()})
+    results = loaded.compile(threads, not no_winograd).run(given)
+    if output:
+        arrays.write_arrays(output, results)
+    if json:
+        report = {name: {"shape": array.shape, "dtype": str(array.dtype)} for name, array in results.items()}
+        for name, array in {} if output else results.items():
+            report[name]["values"] = np.where(np.isfinite(array), array, np.array(None)).tolist()
+        terminal.print_json(report)
+        return
+    for name, array in results.items():
+        print(f"{terminal.plain(name)}: {array.dtype} {terminal.shape_text(array.shape)}")
+        if not output:
+            print(np.array2string(array, threshold=100))

@@ -1,0 +1,65 @@
+"""The one place that decides what a command's MODEL means."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tinsmith import api
+from tinsmith.cli import terminal
+from tinsmith.emit.apps.preprocessing import Preprocessing
+from tinsmith.errors import InputError, ModelError
+from tinsmith.ir.dtype import Shape
+from tinsmith.ir.graph import Graph
+from tinsmith.models import imagenet, zoo
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """What a graph needs in order to label photographs."""
+
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    graph: Graph
+
+    def compile(self, threads: int, winograd: bool) -> api.Model:
+        with terminal.progress(f"Compiling {self.name}"):
+            return api.compile(self.graph, threads=threads, winograd=winograd)
+
+
+def load(name: str, checkpoint: Path | None, shapes: Mapping[str, Shape]) -> Source:
+    """A name in the zoo comes before a file of that name, which `./name` still reaches."""
+    if create := zoo.find(name):
+        network = create().load_from_pretrained(checkpoint)
+        return Source(name, api.load_graph(network, shapes or {"input": network.preprocessing.shape}))
+    _require_file(name)
+    if checkpoint:
+        raise InputError(f"--checkpoint is for named models, such as resnet18. {name} holds its own weights.")
+    return Source(name, api.load_graph(name, shapes or None))
+
+
+def load_classifier(name: str, checkpoint: Path | None) -> tuple[Source, Classifier]:
+    if not (create := zoo.find(name)):
+        _require_file(name)
+        raise ModelError(
+            f"{name}: an ONNX file does not say what its labels are, or how to prepare an image. Name a model, "
+            "such as resnet18, or give this one arrays with `tinsmith run`."
+        )
+    network = create().load_from_pretrained(checkpoint)
+    graph = api.load_graph(network, {"input": network.preprocessing.shape})
+    return Source(name, graph), Classifier(imagenet.labels(), network.preprocessing)
+
+
+def _require_file(name: str) -> None:
+    if Path(name).exists():
+        return
+    if Path(name).suffix or len(Path(name).parts) > 1:
+        raise ModelError(f"{name}: there is no such file.")
+    close = difflib.get_close_matches(name.lower(), zoo.NAMED, n=1)
+    advice = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(zoo.NAMED)}."
+    raise ModelError(f'"{name}" is neither a file nor the name of a model. {advice}')

@@ -1,0 +1,75 @@
+"""Results go to standard output; progress and errors go to standard error."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Escape what would break the line or steer the terminal. Names in a model or of a file can hold anything."""
+    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def error(message: str) -> None:
+    print(f"tinsmith: {plain(message)}", file=sys.stderr)
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Show what the library reports as it works, such as the start of a download."""
+    logger, handler = logging.getLogger("tinsmith"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """A spinner and a clock on a terminal, which leave no trace; one line elsewhere."""
+    if not sys.stderr.isatty():
+        print(f"{plain(activity)}...", file=sys.stderr, flush=True)
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        display.add_task(plain(activity))
+        yield
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, text: Sequence[str]) -> None:
+    """Columns whose heading is in `text` align left; the rest are figures. Only a terminal has its lines wrapped."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [
+        Column(heading, overflow="fold") if heading in text else Column(heading, justify="right", no_wrap=True)
+        for heading in headings
+    ]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
