@@ -152,5 +152,5 @@ ENGINES = {
     "onnxruntime": onnx_runtime,
     "openvino": open_vino,
     "emx-onnx-cgen": emx_onnx_cgen,
-    "tinygrad": tinygrad_cpu,
+    "tinygrad": tinygrad_cpu,  # Last: it sets CC, which tinsmith also reads.
 }
