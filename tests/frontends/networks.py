@@ -1,6 +1,6 @@
 """Exports well-known networks with both of PyTorch's ONNX exporters, and holds tinsmith to PyTorch's answers.
 
-Run `python tests/frontends/networks.py [NAME...]`. It needs torch, onnxscript, timm and transformers. The weights are
+Run `python -m tests.frontends.networks [NAME...]`. It needs torch, onnxscript, timm and transformers. The weights are
 seeded and the architectures are at full size, unless `--pretrained` asks for the published weights.
 """
 
@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import tinsmith
+from benchmarks.timm_models import import_timm
 from tinsmith.frontends.onnx import load
 from tinsmith.ir.evaluate import evaluate
 
@@ -34,9 +36,7 @@ class UNet(nn.Module):
     def __init__(self, width=16):
         super().__init__()
         widths = [width, 2 * width, 4 * width, 8 * width]
-        self.down = nn.ModuleList(
-            nn.Sequential(block(a, b), block(b, b)) for a, b in zip([3, *widths], widths, strict=False)
-        )
+        self.down = nn.ModuleList(nn.Sequential(block(a, b), block(b, b)) for a, b in pairwise([3, *widths]))
         self.rise = nn.ModuleList(
             [
                 nn.ConvTranspose2d(8 * width, 8 * width, 2, 2),
@@ -64,7 +64,7 @@ class Detector(nn.Module):
         super().__init__()
         self.bins, self.classes = bins, classes
         widths = [3, width, 2 * width, 4 * width, 8 * width]
-        self.stages = nn.ModuleList(block(a, b, 2, nn.SiLU) for a, b in zip(widths, widths[1:], strict=False))
+        self.stages = nn.ModuleList(block(a, b, 2, nn.SiLU) for a, b in pairwise(widths))
         self.halves = nn.ModuleList(block(w // 2, w // 2, 1, nn.SiLU) for w in widths[1:])
         self.pyramid = nn.Conv2d(24 * width, 8 * width, 1)
         self.merge = block(12 * width, 4 * width, 1, nn.SiLU)
@@ -124,9 +124,7 @@ class FirstOutput(nn.Module):
 
 
 def from_timm(name, pretrained):
-    import timm
-
-    return timm.create_model(name, pretrained=pretrained), {"input": torch.randn(1, 3, 224, 224)}
+    return import_timm().create_model(name, pretrained=pretrained), {"input": torch.randn(1, 3, 224, 224)}
 
 
 def from_transformers(kind, repository, pretrained, inputs, part=lambda model: model, **settings):

@@ -1,4 +1,4 @@
-"""Runs the node cases of ONNX's backend suite: `python tests/frontends/node_suite.py`.
+"""Runs the node cases of ONNX's backend suite: `python -m tests.frontends.node_suite`.
 
 It fails if any case gives a wrong answer or crashes, or if under 95% of the eligible cases pass.
 """

@@ -2,7 +2,8 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -29,12 +30,16 @@ def load(source: str | os.PathLike[str] | ModelProto) -> "OnnxModel":
     try:
         if path.stat().st_size > limits.MAX_FILE_BYTES:
             raise ModelError(f"{quoted(path)} is over 2 GB, the limit of an ONNX file without external data.")
-        proto = ModelProto.FromString(path.read_bytes())
+        data = path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {quoted(path)}: {error.strerror}.") from None
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{quoted(path)} is a Git LFS pointer, not the model itself. Run git lfs pull.")
+    try:
+        proto = ModelProto.FromString(data)
     except DecodeError:
         proto = ModelProto()
-    if not proto.HasField("graph") or not (proto.opset_import or proto.ir_version < 3):
+    if not proto.HasField("graph") or not proto.opset_import:
         raise ModelError(f"{quoted(path)} is not an ONNX model, or is cut off or damaged.")
     return OnnxModel(proto, path.absolute())
 
@@ -122,6 +127,8 @@ class OnnxModel:
                 has = "no declared shape" if declared is None else f"open sizes, {text}"
                 raise InputError(f"{what} has {has}. Pass its sizes in shapes.")
             given = tuple(size or 0 for size in declared)
+        elif not isinstance(given, Sequence) or not all(isinstance(size, Integral) for size in given):
+            raise InputError(f"The sizes of the input {quoted(name)} must be whole numbers, not {plain(given)}.")
         elif declared is not None and (
             len(given) != len(declared)
             or any(size not in (None, new) for size, new in zip(declared, given, strict=True))

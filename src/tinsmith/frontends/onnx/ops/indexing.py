@@ -137,8 +137,8 @@ def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: 
 
 
 @onnx_op("NonZero")
-def non_zero(x: Array) -> Node:
-    return build.constant(np.argwhere(x).T, INT64)
+def non_zero(data: Array) -> Node:
+    return build.constant(np.argwhere(data).T, INT64)
 
 
 @onnx_op("Compress")

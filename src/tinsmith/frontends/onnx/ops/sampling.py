@@ -15,6 +15,7 @@ from tinsmith.frontends.onnx.registry import Ints, choose, onnx_op, valid
 from tinsmith.ir import Node, Op, build
 from tinsmith.ir.dtype import FLOAT32, INT64
 
+ROI_NOTE = "Mode `avg`, with a `sampling_ratio` above 0."
 Taps = list[tuple[Node, Node | None]]  # whole-numbered positions along one axis, each with its weight
 
 
@@ -122,7 +123,7 @@ def deform_conv(
     return y if bias is None else y + on_axis(bias, 1, y.rank)
 
 
-@onnx_op("RoiAlign", since=16, note="Mode avg, with a sampling_ratio above 0.")
+@onnx_op("RoiAlign", since=16, note=ROI_NOTE)
 def roi_align(
     x: Node,
     boxes: Node,
@@ -154,6 +155,6 @@ def roi_align(
     return build.channels_first(build.sum_pool(seen, build.window(cell, cell)) / sampling_ratio**2)
 
 
-@onnx_op("RoiAlign", note="Mode avg, with a sampling_ratio above 0.")
+@onnx_op("RoiAlign", note=ROI_NOTE)
 def roi_align_unshifted(x: Node, boxes: Node, which: Node, **attributes: Any) -> Node:
     return roi_align(x, boxes, which, coordinate_transformation_mode="output_half_pixel", **attributes)

@@ -1,0 +1,16 @@
+import pytest
+
+pytest.importorskip("onnxruntime")
+
+from frontends.random_graphs import RandomGraph, in_c, in_numpy, mismatches
+
+
+def test_the_importer_matches_onnx_runtime():
+    assert not {seed: wrong for seed in range(100) if (wrong := mismatches(RandomGraph(seed, 25), in_numpy))}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_compiler_matches_onnx_runtime(seed):
+    graph = RandomGraph(seed, 25)
+    assert len(graph.nodes) >= 25
+    assert not mismatches(graph, lambda model, feeds: in_c(model, feeds, threads=1 + seed % 2))
