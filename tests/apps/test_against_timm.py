@@ -46,7 +46,7 @@ def timm_logits(reference, photo):
 def assert_matches(reference, network, program, options, photo, folder):
     """JPEG decoders may differ by a level, so the program gets a lossless copy."""
     expected = timm_logits(reference, photo)
-    close = {"rel": 0, "abs": 1e-4 * np.abs(expected).max()}
+    close = {"rel": 0, "abs": 1e-4 * float(np.abs(expected).max())}
     image = preprocess(read_image(photo), network.preprocessing)
     logits = tinsmith.compile(network, shapes={"input": image.shape}).run({"input": image})["output"][0]
     assert logits == pytest.approx(expected, **close)
