@@ -1,5 +1,7 @@
 """Writes an exported library to disk."""
 
+import os
+import threading
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
@@ -15,13 +17,15 @@ def default_prefix(path: Path) -> str:
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """A failure leaves any earlier file as it was."""
-    partial = path.with_name(f".{path.name}.partial")
+    """A failure, a kill or a power cut leaves any earlier file as it was."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

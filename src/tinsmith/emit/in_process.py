@@ -1,6 +1,7 @@
 """The source of the shared libraries that Python loads: one for each model, and one for the process's thread pool."""
 
-from tinsmith.emit.network import INCLUDES, c_file, network
+from tinsmith.emit.network import INCLUDES, Network, c_file
+from tinsmith.kernels.writer import KERNEL_PARAMETERS
 from tinsmith.lower.program import Program
 
 MOST_THREADS = 256
@@ -21,7 +22,14 @@ int tinsmith_share(void *opaque, const ts_job *job) { return ts_share(opaque, jo
 
 
 def model_source(program: Program) -> str:
-    return network([program], comments=False) + RUN
+    """It can be compiled in TS_PARTS parts at once. Each exposes some kernels, and the compiler drops the rest."""
+    network = Network([program], comments=False)
+    lines = [network.kernels()]
+    for index, name in enumerate(dict.fromkeys(function.name for function in network.functions.values())):
+        head = f'__attribute__((visibility("hidden"))) int shared_{name}({KERNEL_PARAMETERS})'
+        lines += [f"{head};", f"#if {index} % TS_PARTS == TS_PART"]
+        lines += [f"{head} {{ return {name}(output, in, scratch, task); }}", "#endif"]
+    return "\n".join([*lines, "#if TS_PART == 0", network.table("shared_{}"), RUN, "#endif\n"])
 
 
 def pool_source() -> str:

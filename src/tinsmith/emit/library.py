@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tinsmith.emit import interface, weights
-from tinsmith.emit.network import network
+from tinsmith.emit.network import Network
 from tinsmith.errors import InputError
 from tinsmith.lower.program import Program
 
@@ -41,7 +41,7 @@ def library(
     program: Program, prefix: str = "net", header_name: str | None = None, external_weights: bool = False
 ) -> Library:
     """Without `header_name`, the source starts with the header's text."""
-    code, packed = network([program]), program.prepare()
+    code, packed = Network([program]).source(), program.prepare()
     given = interface.arguments(program.inputs, program.outputs)
     sizes = {"RAM_BYTES": program.ram_bytes}
     init, stored = interface.init_entry([], "Call this first.", "ts_weights"), None

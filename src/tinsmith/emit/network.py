@@ -26,39 +26,45 @@ def address(place: Address) -> str:
     return f"{{{place.base}, {place.offset}}}"
 
 
-def network(programs: Sequence[Program], *, comments: bool = True) -> str:
-    """Defines `ts_run_steps`, and `ts_steps` with the programs' steps one after another.
+class Network:
+    """The steps of several programs, one after another, and their kernels.
 
     Without comments, models that differ only in names and weights have the same source.
     """
-    unit, steps = Unit(programs[0].target), [step for program in programs for step in program.steps]
-    functions: dict[Kernel, Function] = {}
-    rows = []
-    for step in steps:
-        comment = describe(step) if comments else ""
-        function = functions.get(step.kernel) or kernels.generate(unit, step.kernel, comment)
-        functions[step.kernel] = function
-        operands = ", ".join(map(address, (step.output, *step.inputs)))
-        rows += [f"    /* {comment} */"] * comments
-        rows.append(
-            f"    {{{function.name}, {function.tasks}, {len(step.inputs)}, (const ts_address[]){{{operands}}}}},"
+
+    def __init__(self, programs: Sequence[Program], *, comments: bool = True) -> None:
+        self._steps = [step for program in programs for step in program.steps]
+        self._notes = [describe(step) if comments else "" for step in self._steps]
+        self._unit = Unit(programs[0].target)
+        self._scratch_bytes = max(program.scratch_bytes for program in programs)
+        self.functions: dict[Kernel, Function] = {}
+        for step, note in zip(self._steps, self._notes, strict=True):
+            if step.kernel not in self.functions:
+                self.functions[step.kernel] = kernels.generate(self._unit, step.kernel, note)
+
+    def kernels(self) -> str:
+        return "\n".join([INCLUDES, kernels.prelude(self._unit.target), *self._unit.definitions])
+
+    def table(self, name: str = "{}") -> str:
+        """Defines `ts_steps` and `ts_run_steps`. It calls each kernel by `name.format(its own name)`."""
+        rows = []
+        for step, note in zip(self._steps, self._notes, strict=True):
+            function = self.functions[step.kernel]
+            operands = f"(const ts_address[]){{{', '.join(map(address, (step.output, *step.inputs)))}}}"
+            rows += [f"    /* {note} */"] * bool(note)
+            rows.append(f"    {{{name.format(function.name)}, {function.tasks}, {len(step.inputs)}, {operands}}},")
+        return "\n".join(
+            [
+                f"#define TS_MOST_OPERANDS {1 + max((len(step.inputs) for step in self._steps), default=0)}",
+                f"#define TS_SCRATCH_BYTES {self._scratch_bytes}\n",
+                c_file("job.h"),
+                c_file("steps.h"),
+                "/* Bases: 0 is the arena and 1 the weights; the inputs and the outputs follow. */",
+                "static const ts_step ts_steps[] = {",
+                *(rows or ["    {0, 0, 0, 0},"]),
+                "};\n",
+            ]
         )
-    limits = {
-        "TS_MOST_OPERANDS": 1 + max((len(step.inputs) for step in steps), default=0),
-        "TS_SCRATCH_BYTES": max(program.scratch_bytes for program in programs),
-    }
-    return "\n".join(
-        [
-            INCLUDES,
-            kernels.prelude(unit.target),
-            *unit.definitions,
-            *(f"#define {name} {value}" for name, value in limits.items()),
-            "",
-            c_file("job.h"),
-            c_file("steps.h"),
-            "/* Bases: 0 is the arena and 1 the weights; the inputs and the outputs follow. */",
-            "static const ts_step ts_steps[] = {",
-            *(rows or ["    {0, 0, 0, 0},"]),
-            "};\n",
-        ]
-    )
+
+    def source(self) -> str:
+        return f"{self.kernels()}\n{self.table()}"

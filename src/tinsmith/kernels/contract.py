@@ -25,7 +25,7 @@ def first_row(tile: Tile, index: str, tiles: int) -> tuple[str, str]:
     if len(parts) == 1:
         return times(index, tile.rows), index
     per_line = sum(count for _, count in parts)
-    line, position = digits(index, (ceil_div(tiles + 1, per_line) if tiles > per_line else 1, per_line))
+    line, position = digits(index, (tiles // per_line, per_line)) if tiles > per_line else ("0", index)
     taller = parts[0][1]
     extra = f"({position} < {taller} ? {position} : {taller})"
     return total(times(line, tile.line), times(position, tile.rows - 1), extra), position

@@ -12,11 +12,9 @@ from tinsmith.ir.ops.elementwise import COMPARISONS
 from tinsmith.kernels import scalars
 from tinsmith.kernels.writer import Writer, times, total
 from tinsmith.lower.expr import Expr, Load, Term
-from tinsmith.lower.tiles import even_parts
 from tinsmith.lower.view import row_major
 
-INTERLEAVED = frozenset({Op.EXP, Op.SIGMOID, Op.SILU, Op.TANH, Op.ERF})  # Defined in c/math.h.
-MOST_INTERLEAVED = 6
+TRANSCENDENTAL = frozenset({Op.EXP, Op.SIGMOID, Op.SILU, Op.TANH, Op.ERF})  # Defined in c/math.h.
 ON_VECTORS = {
     Op.NEG: "-{0}",
     Op.NOT: "~{0}",
@@ -165,10 +163,10 @@ def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) 
             values.append([cell.accumulator for cell in cells])
             continue
         arguments = list(zip(*(values[index] for index in term.arguments), strict=True))
-        if on_vectors and term.op in INTERLEAVED:
+        if on_vectors and term.op in TRANSCENDENTAL:
             name = c.name("t")
-            c.line(f"vec {name}[6] = {{{', '.join(x for (x,) in arguments)}}};")
-            c.line(f"ts_{term.op.name.lower()}({name}, {len(cells)});")
+            c.line(f"vec {name}[] = {{{', '.join(x for (x,) in arguments)}}};")
+            c.line(f"ts_{term.op.name.lower()}_all({name}, {len(cells)});")
             values.append([f"{name}[{index}]" for index in range(len(cells))])
             continue
         if term.op is Op.CONSTANT:
@@ -187,13 +185,9 @@ def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) 
 
 
 def evaluate_and_store(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) -> None:
-    remaining = list(cells)
-    for size, count in even_parts(len(cells), MOST_INTERLEAVED):
-        for _ in range(count):
-            group, remaining = remaining[:size], remaining[size:]
-            for cell, value in zip(group, evaluate(c, formula, group, dialect), strict=True):
-                assert cell.destination
-                c.line(dialect.store(cell.destination, value, formula.dtype))
+    for cell, value in zip(cells, evaluate(c, formula, cells, dialect), strict=True):
+        assert cell.destination
+        c.line(dialect.store(cell.destination, value, formula.dtype))
 
 
 def pixel_cells(

@@ -33,6 +33,15 @@ def attributes_before(node: Node, order: Sequence[int]) -> Any:
 def sink_transposes(graph: Graph) -> Graph:
     # State keeps its layout, and so does the arithmetic on it: only then can an update happen in place.
     like_state = {node for node in graph.inputs if node.attrs.name in graph.updates}
+    # The transposes that sinking itself puts on an operand stay, or two operands would take turns for ever.
+    settled: set[tuple[Node, tuple[int, ...]]] = set()
+
+    def untransposed(x: Node, order: Sequence[int]) -> Node:
+        result = build.transpose(x, build.inverse_order(order))
+        result = simplify.merge_views(result) or result
+        if result.op is Op.TRANSPOSE:
+            settled.add((result.inputs[0], result.attrs))
+        return result
 
     def sink(node: Node) -> Node | None:
         if node.static or node.op not in SINKS_THROUGH:
@@ -41,10 +50,10 @@ def sink_transposes(graph: Graph) -> Graph:
         if node.op in ELEMENTWISE and like_state.intersection(leaders):
             like_state.add(node)
             return None
-        order = next((x.attrs for x in leaders if x.op is Op.TRANSPOSE), None)
+        order = next((x.attrs for x in leaders if x.op is Op.TRANSPOSE and (x.inputs[0], x.attrs) not in settled), None)
         if order is None:
             return None
-        inputs = [build.transpose(x, build.inverse_order(order)) for x in node.inputs]
+        inputs = [untransposed(x, order) for x in node.inputs]
         return build.transpose(make(node.op, inputs, attributes_before(node, order)), order)
 
     return rewrite(graph, *simplify.RULES, sink)

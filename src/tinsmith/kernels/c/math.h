@@ -1,12 +1,10 @@
-/* exp, sigmoid, SiLU, tanh and erf, in place on `count` vectors (a constant, at most 6).
+/* exp, sigmoid, SiLU, tanh and erf, in place on `count` vectors (a constant, at most 4).
  *
  * Each function is one long chain of dependent steps. Taking every step for all the vectors before the next one lets
  * the processor overlap the chains. The coefficients are minimax fits on the stated ranges. NaN passes through.
  */
 #define TS_IF(n, ...) if (count > n) { const int i = n; __VA_ARGS__; }
-#define TS_EACH(...) \
-    TS_IF(0, __VA_ARGS__) TS_IF(1, __VA_ARGS__) TS_IF(2, __VA_ARGS__) \
-    TS_IF(3, __VA_ARGS__) TS_IF(4, __VA_ARGS__) TS_IF(5, __VA_ARGS__)
+#define TS_EACH(...) TS_IF(0, __VA_ARGS__) TS_IF(1, __VA_ARGS__) TS_IF(2, __VA_ARGS__) TS_IF(3, __VA_ARGS__)
 #define TS_HORNER(p, x, coefficient) TS_EACH(p[i] = ts_fma(p[i], x[i], ts_splat(coefficient)))
 #define TS_LOG2E 1.44269504f
 
@@ -22,7 +20,7 @@ TS_INLINE void ts_split_power(vec *t, vec *scale, int count) {
 
 /* t = 2^t - 1, keeping its relative accuracy near 0. */
 TS_INLINE void ts_exp2_minus_1(vec *t, int count) {
-    vec scale[6], p[6];
+    vec scale[4], p[4];
     ts_split_power(t, scale, count);
     TS_EACH(p[i] = ts_splat(0.000154035194f))
     TS_HORNER(p, t, 0.00133907394f)
@@ -35,7 +33,7 @@ TS_INLINE void ts_exp2_minus_1(vec *t, int count) {
 
 /* d = 1 + e^-x */
 TS_INLINE void ts_logistic_divisor(const vec *x, vec *d, int count) {
-    vec t[6], scale[6];
+    vec t[4], scale[4];
     TS_EACH(t[i] = ts_at_most(ts_at_least(x[i] * -TS_LOG2E, ts_splat(-64.0f)), ts_splat(128.0f)))
     ts_split_power(t, scale, count);
     TS_EACH(d[i] = ts_splat(0.00132647387f))
@@ -48,13 +46,13 @@ TS_INLINE void ts_logistic_divisor(const vec *x, vec *d, int count) {
 }
 
 TS_INLINE void ts_sigmoid(vec *x, int count) {
-    vec d[6];
+    vec d[4];
     ts_logistic_divisor(x, d, count);
     TS_EACH(x[i] = 1.0f / d[i])
 }
 
 TS_INLINE void ts_silu(vec *x, int count) {
-    vec d[6];
+    vec d[4];
     ts_logistic_divisor(x, d, count);
     TS_EACH(x[i] /= d[i])
 }
@@ -62,7 +60,7 @@ TS_INLINE void ts_silu(vec *x, int count) {
 /* e^x = 2^(n - 1) * 2 e^r, with r = x - n ln 2 taken in two parts. Halving the scale lets n reach 128.
  * Results below 1.7e-38 are 0, as subnormal numbers are slow on many processors. */
 TS_INLINE void ts_exp(vec *x, int count) {
-    vec n[6], scale[6], p[6];
+    vec n[4], scale[4], p[4];
     TS_EACH(x[i] = ts_at_most(ts_at_least(x[i], ts_splat(-87.3f)), ts_splat(89.0f)))
     TS_EACH(n[i] = ts_fma(x[i], ts_splat(TS_LOG2E), ts_splat(TS_ROUNDER - 1.0f)))
     TS_EACH(scale[i] = ts_from_bits(ts_bits(n[i]) << 23))
@@ -87,7 +85,7 @@ TS_INLINE void ts_tanh(vec *x, int count) {
 
 /* erf a = 1 - 2^(a p(a)) for a in 0..4, beyond which it rounds to 1. */
 TS_INLINE void ts_erf(vec *x, int count) {
-    vec a[6], p[6];
+    vec a[4], p[4];
     TS_EACH(a[i] = ts_at_most(ts_abs(x[i]), ts_splat(4.0f)))
     TS_EACH(p[i] = ts_splat(-5.86461029e-05f))
     TS_HORNER(p, a, 0.000549042348f)
@@ -101,3 +99,15 @@ TS_INLINE void ts_erf(vec *x, int count) {
     ts_exp2_minus_1(p, count);
     TS_EACH(x[i] = ts_from_bits(ts_bits(ts_abs(p[i])) | (ts_bits(x[i]) & 0x80000000u)))
 }
+
+/* The same for any count. Kernels call these, as inlining them gains little speed and doubles the compile time. */
+#define TS_FOR_ALL(name) \
+    TS_SHARED void name##_all(vec *x, int count) { \
+        TS_NO_UNROLL for (; count >= 4; count -= 4, x += 4) name(x, 4); \
+        TS_NO_UNROLL for (; count > 0; count--, x++) name(x, 1); \
+    }
+TS_FOR_ALL(ts_exp)
+TS_FOR_ALL(ts_sigmoid)
+TS_FOR_ALL(ts_silu)
+TS_FOR_ALL(ts_tanh)
+TS_FOR_ALL(ts_erf)

@@ -25,6 +25,7 @@
 
 #if defined(TS_ISA_SCALAR)
 #define TS_KERNEL static
+#define TS_SHARED static inline
 #define TS_INLINE static inline
 #define TS_NO_UNROLL
 #define TS_PREFETCH(address) ((void)(address))
@@ -45,6 +46,7 @@ TS_INLINE void ts_store(float *p, vec x) { *p = x; }
 #else
 #define TS_KERNEL static __attribute__((TS_TARGET noinline))
 #endif
+#define TS_SHARED TS_KERNEL __attribute__((unused))
 #define TS_INLINE static inline __attribute__((TS_TARGET always_inline, unused))
 #define TS_NO_UNROLL _Pragma("GCC unroll 1")
 #define TS_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
