@@ -96,14 +96,14 @@ def test_ctrl_c_or_a_kill_during_a_save_leaves_the_old_file(tmp_path, monkeypatc
     path = tmp_path / "w.safetensors"
     safe_save({"w": Tensor([1.0])}, path)
 
-    def interrupt(descriptor):
+    def interrupt(source, target):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(os, "fsync", interrupt)
+    monkeypatch.setattr(os, "replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         safe_save({"w": Tensor([2.0])}, path)
     assert list(tmp_path.iterdir()) == [path]
 
-    script = "import os, sys, tinsmith as t; os.fsync = lambda _: os._exit(9); t.nn.state.safe_save({}, sys.argv[1])"
+    script = "import os, sys, tinsmith as t; os.replace = lambda *_: os._exit(9); t.nn.state.safe_save({}, sys.argv[1])"
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9
     assert safe_load(path)["w"].item() == 1

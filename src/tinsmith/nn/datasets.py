@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tinsmith.emit.files import write_whole
 from tinsmith.errors import DownloadError, InputError
 from tinsmith.ir.dtype import Array
-from tinsmith.nn.files import write_atomically
 from tinsmith.runtime.cache import cache_directory
 
 __all__ = ["mnist"]
@@ -43,7 +43,7 @@ def _downloaded(name: str) -> Path:
             failures.append(f"{url}: {error}")
             continue
         if hashlib.sha256(content).hexdigest() == SHA256[name]:
-            write_atomically(path, content)
+            write_whole(path, [content])
             return path
         failures.append(f"{url}: wrong checksum")
     raise DownloadError(f"Could not download MNIST ({'; '.join(failures)}). Name a folder that holds its four files.")

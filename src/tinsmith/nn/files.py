@@ -1,7 +1,6 @@
-"""Files that are either whole or absent, and the safetensors format."""
+"""Safetensors files of NumPy arrays."""
 
 import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,35 +8,18 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from tinsmith.errors import InputError, ModelError
+from tinsmith.emit.files import write_whole
+from tinsmith.errors import ModelError
 from tinsmith.ir.dtype import SUPPORTED, Array
 
 _DTYPES = {f"{dtype.kind.upper()}{dtype.itemsize * 8}": dtype for dtype in SUPPORTED} | {"BOOL": np.dtype(bool)}
-
-
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Write beside `path`, then rename over it, so that a kill or a power cut leaves the old file or the new one."""
-    target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_safetensors(
     arrays: Mapping[str, Array], path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None
 ) -> None:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_atomically(path, safetensors.numpy.save(contiguous, dict(metadata) if metadata else None))
+    write_whole(Path(path), [safetensors.numpy.save(contiguous, dict(metadata) if metadata else None)])
 
 
 def _array(name: str, code: str, shape: list[int], data: bytes) -> Array:

@@ -79,7 +79,8 @@ def record(
 
     positions: dict[Storage, int] = {stand_in: index for index, stand_in in enumerate(stand_ins)}
     copies = {stand_in for stand_in, index in positions.items() if not isinstance(arguments[index], Tensor)}
-    changed = {t: node for t, node in grads.items() if t not in copies and node is not recording.grads_read.get(t, t)}
+    untouched = {tensor for tensor, node in recording.grads_read.items() if grads[tensor] is node}
+    changed = {tensor: node for tensor, node in grads.items() if tensor not in copies and tensor not in untouched}
     grads_written = {tensor: node for tensor, node in changed.items() if node is not None}
     grads_read = {tensor: node for tensor, node in recording.grads_read.items() if node is not None}
     written = {positions[t]: node for t, node in recording.written.items() if t in positions and t not in copies}

@@ -128,7 +128,8 @@ class Indexing(Movement):
 
 
 def check_labels(labels: Array, classes: int, ignored: int | None = None) -> None:
-    if labels.astype(np.uint64).max(initial=0) < classes:  # Negative labels wrap around to huge ones.
+    unsigned = labels.astype(np.uint64)  # Negative labels wrap around to huge ones.
+    if not labels.size or unsigned.item(unsigned.argmax()) < classes:  # Several times quicker than `max`.
         return
     wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignored)]
     if wrong.size:

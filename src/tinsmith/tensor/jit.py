@@ -24,13 +24,15 @@ def jitted(function: Callable[..., Result], threads: int | None, names: object =
         if active.get() is not None:
             return function(*args, **kwargs)
         arguments: list[Any] = []
-        signature = tree.flatten((args, kwargs), arguments)
+        positional = tuple([tree.flatten(arg, arguments) for arg in args])
+        named = tree.flatten(kwargs, arguments) if kwargs else (dict, ())
         count = Device.threads if threads is None else threads
-        key = signature, training.get(), count
+        key = positional, named, training.get(), count
         for replay in replays.get(key, ()):
             if replay.applies():
                 return replay(arguments)
 
+        signature = tuple, ((tuple, positional), named)  # The tree of (args, kwargs).
         roots = [*tree.constants(signature), function] if names is None else [names]
         labels = {identity: path for root in roots for identity, path in paths(root).items()}
         replay = Replay(record(function, signature, arguments, labels), count)

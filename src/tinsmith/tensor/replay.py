@@ -62,7 +62,7 @@ class Replay:
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         effects = self.effects
-        arrays = [_contiguous(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
+        arrays = [argument if type(argument) is np.ndarray else _contiguous(argument) for argument in arguments]
         for position, classes, ignored in effects.labels:  # Here, so that a bad label leaves all state as it was.
             check_labels(arrays[position], classes, ignored)
         for place in effects.grads_read:

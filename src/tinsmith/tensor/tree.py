@@ -27,14 +27,15 @@ class _ByIdentity:
 
 def flatten(value: Any, leaves: list[Any]) -> Tree:
     """Append each tensor to `leaves`, and each NumPy array, made ready for compiled code."""
-    if isinstance(value, np.ndarray | np.generic):
-        if type(value) is not np.ndarray or value.dtype not in _AS_IS or not value.flags.carray:
-            value = as_array(value, copy=False)
+    if type(value) is np.ndarray and value.dtype in _AS_IS and value.flags.carray:
         leaves.append(value)
         return np.ndarray, value.shape, value.dtype
     if isinstance(value, Tensor):
         leaves.append(value)
         return Tensor, value.shape, value.dtype, value.trainable, value.stored_grad is None
+    if isinstance(value, np.ndarray | np.generic):
+        leaves.append(array := as_array(value, copy=False))
+        return np.ndarray, array.shape, array.dtype
     if isinstance(value, tuple | list):
         return type(value), tuple([flatten(entry, leaves) for entry in value])
     if isinstance(value, dict):
@@ -50,8 +51,8 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
         return tree[2].value if isinstance(tree[2], _ByIdentity) else tree[2]
     if kind is dict:
         return {key: unflatten(entry, leaves) for key, entry in tree[1]}
-    entries = [unflatten(entry, leaves) for entry in tree[1]]
-    return kind(*entries) if hasattr(kind, "_fields") else kind(entries)
+    entries = [next(leaves) if entry[0] is Tensor else unflatten(entry, leaves) for entry in tree[1]]
+    return kind(entries) if kind is tuple or not hasattr(kind, "_fields") else kind(*entries)
 
 
 def constants(tree: Tree) -> list[Any]:
