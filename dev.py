@@ -14,17 +14,17 @@ VENV = ROOT / ".venv"
 
 
 def install() -> None:
-    wanted = f"# {ROOT}\n".encode() + (ROOT / "pyproject.toml").read_bytes()  # A moved .venv points at its old place.
+    wanted = (ROOT / "pyproject.toml").read_bytes()
     stamp = VENV / "installed.toml"
     if stamp.is_file() and stamp.read_bytes() == wanted:
         return
     print(f"Installing tinsmith and its dependencies in {VENV}. This happens once.", file=sys.stderr, flush=True)
     for command in (
-        [sys.executable, "-m", "venv", "--clear", VENV],
+        [sys.executable, "-m", "venv", VENV],
         [VENV / "bin" / "python", "-m", "pip", "install", "--disable-pip-version-check", "--editable", ".[test]"],
     ):
         if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode != 0:
-            sys.exit("The installation failed; see above. The next run starts it afresh.")
+            sys.exit("The installation failed; see above. The next run tries again.")
     stamp.write_bytes(wanted)
 
 
