@@ -1,6 +1,5 @@
 """Runs a graph on each kind of generated code, and holds the results against the NumPy evaluator."""
 
-import platform
 import shutil
 import subprocess
 from dataclasses import replace
@@ -22,6 +21,7 @@ WIDE = replace(TARGETS["x86-64-avx512"], name="wide", isa="generic")
 CRAMPED = replace(host(), name="cramped", l1_bytes=1024, l2_bytes=8192)
 IN_PROCESS = {**TARGETS, "wide": WIDE, "cramped": CRAMPED, "host": host()}
 BACKENDS = ["x86-64-avx2", "x86-64-avx512", "aarch64", "wide", "cramped", "portable"]
+CROSS_GCC = "aarch64-linux-gnu-gcc"
 
 MAIN = """
 #include <stdio.h>
@@ -46,10 +46,11 @@ def harness(program):
     return MAIN % "\n    ".join([*lines, *(f"free({name});" for name in names)])
 
 
-def run_exported(program, arrays, folder, build, runner=()):
+def run_exported(program, arrays, folder, compile_, link=None, runner=()):
     (folder / "net.c").write_text("".join(library(program).source) + harness(program))
-    built = subprocess.run([*build, "net.c", "-o", "net", "-lm"], cwd=folder, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr[:3000]
+    for command in ([*compile_, "-c", "net.c", "-o", "net.o"], [*(link or compile_), "net.o", "-o", "net", "-lm"]):
+        built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr[:3000]
     ran = subprocess.run([*runner, folder / "net"], input=b"".join(x.tobytes() for x in arrays), capture_output=True)
     assert (ran.returncode, ran.stderr.decode()[:3000]) == (0, "")
     outputs, start = [], 0
@@ -70,15 +71,17 @@ def plan_verified(graph, target, threads=1, winograd=True):
 def run_on(backend, graph, feeds, folder, winograd=False):
     target = IN_PROCESS[backend]
     emulated = target.isa == "neon" and host().isa != "neon"
-    if emulated and not (shutil.which("qemu-aarch64") and platform.system() == "Linux"):
-        pytest.skip("NEON needs qemu-aarch64 (Debian: qemu-user)")
+    if emulated and not (shutil.which("qemu-aarch64") and shutil.which(CROSS_GCC)):
+        pytest.skip(
+            "NEON needs an emulator and a linker (Debian: qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)"
+        )
     if (target.isa, host().isa) in {("avx512", "avx2")} or (target.isa[:3] == "avx" and host().isa[:3] != "avx"):
         pytest.skip(f"this processor lacks {target.isa}")
     program = plan_verified(graph, target, 1 if emulated else 2, winograd)
     arrays = [feeds[name] for name in graph.input_names]
     if emulated:
-        build = [zig(), "cc", "-O2", "-g0", "-target", "aarch64-linux-musl"]
-        return run_exported(program, arrays, folder, build, ["qemu-aarch64"])
+        clang = [zig(), "cc", "-O2", "-g0", "-target", "aarch64-linux-gnu"]
+        return run_exported(program, arrays, folder, clang, [CROSS_GCC, "-static"], ["qemu-aarch64"])
     return Executable(program).run(arrays)
 
 

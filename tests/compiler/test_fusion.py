@@ -1,0 +1,92 @@
+"""Which kernels a graph becomes, and where they write."""
+
+import numpy as np
+from problems import Problems
+
+from tinsmith import compiler
+from tinsmith.ir import Graph, Op, build
+from tinsmith.lower import arena
+
+
+def pointwise(p, x, outputs):
+    return build.conv(x, build.parameter(p.values((1, 1, x.shape[-1], outputs))), build.window((1, 1)))
+
+
+def depthwise(p, x):
+    filter_ = build.parameter(p.values((3, 3, 1, x.shape[-1])))
+    return build.conv(x, filter_, build.window((3, 3), pads=[(1, 1)] * 2), x.shape[-1])
+
+
+def silu(x):
+    return x * build.elementwise(Op.SIGMOID, x)
+
+
+def steps(p, *outputs):
+    for node in outputs:
+        p.add(node)
+    return compiler.plan(p.graph()).steps
+
+
+def test_bias_residual_and_activation_are_one_epilogue():
+    p = Problems(0)
+    x = p.data(1, 8, 8, 16)
+    (step,) = steps(p, build.gelu(pointwise(p, x, 16) + build.parameter(p.values(16)) + x))
+    assert step.kind == "conv" and step.fused[:2] == ("add", "add") and "erf" in step.fused
+
+
+def test_a_value_with_two_readers_ends_the_epilogue_and_the_step_says_why():
+    p = Problems(0)
+    y = pointwise(p, p.data(1, 8, 8, 16), 16)
+    conv, *others = steps(p, silu(y), pointwise(p, y, 4))
+    assert (conv.fused, len(others)) == ((), 2)
+    assert conv.refusals == ("silu is not fused: the value before it is needed elsewhere too",)
+
+
+def test_an_expansion_never_reaches_the_arena():
+    p = Problems(0)
+    p.add(silu(depthwise(p, silu(pointwise(p, p.data(1, 112, 112, 16), 96)))))
+    program = compiler.plan(p.graph())
+    assert [step.kind for step in program.steps] == ["conv_depthwise"]
+    assert program.arena_bytes == 0 and program.scratch_bytes < 112 * 112 * 96 * 4 / 8
+
+
+def test_an_expansion_with_another_reader_is_stored():
+    p = Problems(0)
+    y = pointwise(p, p.data(1, 8, 8, 16), 32)
+    conv, window = steps(p, depthwise(p, y) + y)
+    assert (conv.kind, window.kind) == ("conv", "depthwise") and "needed elsewhere" in window.refusals[0]
+
+
+def test_views_and_arithmetic_fuse_into_a_reduction():
+    p = Problems(0)
+    x = build.transpose(build.slice_axis(p.data(4, 6, 8), 1, 1, None, 2), (2, 0, 1))
+    assert [step.kind for step in steps(p, build.elementwise(Op.SQRT, build.mean(x * x, (0, 1))))] == ["sum"]
+
+
+def test_state_is_updated_in_place_and_every_reader_sees_the_old_values():
+    a, b, c = (build.placeholder(name, (40, 40)) for name in "abc")
+    graph = Graph((a, b, c), {"old": a}, {"a": b, "b": a, "c": c - build.matmul(a, b)})
+    executable = compiler.build(graph)
+    before = list(Problems(0).values((3, 40, 40)))
+    state = [array.copy() for array in before]
+    (old,) = executable.run(state)
+    for got, expected in zip(
+        [old, *state], [before[0], before[1], before[0], before[2] - before[0] @ before[1]], strict=True
+    ):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
+    product = next(step for step in executable.program.steps if step.kind == "matmul")
+    assert product.output in product.inputs
+
+
+def test_blocks_that_are_alive_together_never_overlap():
+    rng = np.random.default_rng(0)
+    starts = rng.integers(0, 60, 200).tolist()
+    blocks = [arena.Block(int(rng.integers(1, 5000)), first, first + int(rng.integers(0, 9))) for first in starts]
+    size = arena.place(blocks)
+    for step in range(70):
+        alive = sorted((block.offset, block.size) for block in blocks if block.first <= step <= block.last)
+        ends = [offset for offset, _ in alive[1:]] + [size]
+        assert all(
+            offset % 64 == 0 and offset + length <= end for (offset, length), end in zip(alive, ends, strict=False)
+        )
+    assert size < sum(block.size for block in blocks) / 4
