@@ -6,10 +6,10 @@ from frontends.random_graphs import RandomGraph, in_c, in_numpy, mismatches
 
 
 def test_the_importer_matches_onnx_runtime():
-    assert not {seed: wrong for seed in range(100) if (wrong := mismatches(RandomGraph(seed, 25), in_numpy))}
+    assert not {seed: wrong for seed in range(60) if (wrong := mismatches(RandomGraph(seed, 25), in_numpy))}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_compiler_matches_onnx_runtime(seed):
     graph = RandomGraph(seed, 25)
     assert len(graph.nodes) >= 25

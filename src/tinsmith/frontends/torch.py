@@ -15,7 +15,8 @@ from onnx import ModelProto
 from tinsmith.errors import InputError, ModelError, UnsupportedError
 from tinsmith.ir.dtype import FLOAT32, Array
 
-OPSET = 20  # the first with Gelu
+# The first with Attention. Below it the exporter masks with a finite number, so a row that is all masked is not 0.
+OPSET = 23
 Example = Sequence[int | None] | Array  # A shape, which means float32, or an array whose shape and type count.
 
 

@@ -52,9 +52,10 @@ class Translator:
 
     def run(self, nodes: Iterable[NodeProto], outputs: Sequence[str], scope: Scope) -> tuple[Value, ...]:
         limits.check_nesting(scope.depth)
-        for node in running_order(nodes, outputs):
-            self._count += 1
-            limits.check_nodes(self._count)
+        order = running_order(nodes, outputs)
+        self._count += max(len(order), 1)  # An empty loop body takes time too.
+        limits.check_nodes(self._count)
+        for node in order:
             try:
                 with origin(scope.origin or node_name(node)):
                     results = self._apply(node, scope)

@@ -51,6 +51,12 @@ ROUNDINGS: dict[str, Callable[[Array], Any]] = {
 }
 
 
+def _snapped(sources: Array) -> Array:
+    """A position that is a whole or a half but for the rounding of its scale must round as one."""
+    halves = np.rint(sources * 2) / 2
+    return np.where(np.abs(sources - halves) < np.minimum(2e-7 * (np.abs(halves) + 1), 1e-3), halves, sources)
+
+
 def _linear(distance: Array) -> Any:
     return np.maximum(1 - distance, 0)
 
@@ -137,11 +143,8 @@ def resize(
             continue
         check_table(stretch.new)
         sources = transform(np.arange(stretch.new, dtype=FLOAT64), stretch)
-        # A position that is a whole or a half but for the rounding of the scale must round as one.
-        halves = np.rint(sources * 2) / 2
-        sources = np.where(np.isclose(sources, halves, rtol=2e-7, atol=1e-7), halves, sources)
         if kernel is None:
-            y = _pick(y, axis, choose("nearest_mode", nearest_mode, ROUNDINGS)(sources))
+            y = _pick(y, axis, choose("nearest_mode", nearest_mode, ROUNDINGS)(_snapped(sources)))
         else:
             y = _blend(
                 y, axis, sources, kernel[0], kernel[1], min(stretch.scale, 1) if antialias else 1, exclude_outside
