@@ -54,13 +54,12 @@ def write_unpool(c: Writer, unit: Unit, kernel: Unpool) -> int:
     pooled = (image[0], *window.output_size(image[1:-1]), image[-1])
     moves, steps = sliding_strides(image, window)
     taps = [int(np.dot(tap, steps)) for tap in np.ndindex(window.kernel)]
-    overlapping = any(span > stride for span, stride in zip(window.spans, window.strides, strict=True))
     sample_size = math.prod(image[1:])
     together = ceil_div(SMALLEST_TASK, sample_size)
     start, stop = span(c, "sample", "task", together, image[0])
     with c.loop("sample", stop, start) as sample, ExitStack() as loops:
         first = times(sample, sample_size)
-        if overlapping or len(taps) * math.prod(pooled) < math.prod(image):
+        if not kernel.tiles_exactly:
             c.line(f"memset(({ctype} *)output + {first}, 0, {sample_size} * sizeof({ctype}));")
         position = [loops.enter_context(c.loop("i", size)) for size in pooled[1:-1]]
         for channel, count in each_vector(c, image[-1], dialect.lanes):
@@ -69,5 +68,5 @@ def write_unpool(c: Writer, unit: Unit, kernel: Unpool) -> int:
             at = total(*map(times, (sample, *position, channel), row_major(pooled)))
             c.line(f"const {ctype} *grad = (const {ctype} *)in[1] + {at};")
             c.line(f"{ctype} *out = ({ctype} *)output + {source};")
-            write_window(c, kernel, dialect, taps, count, overlapping)
+            write_window(c, kernel, dialect, taps, count, kernel.overlaps)
     return ceil_div(image[0], together)

@@ -66,8 +66,8 @@ def write_stretch(
                 sums = (f"acc{i} = {COMBINE[kernel.op].format(x=name, w=f'w{k}', acc=f'acc{i}')};" for _, i, k in group)
                 c.line(f"vec {name} = {value}; {' '.join(sums)}")
 
-    position, sums = ("sample", "y", x, total("channel", channel)), [f"acc{i}" for i in range(length)]
-    cells = pixel_cells(c, kernel.epilogue, "out", kernel.shape, position, sums, count)
+    position, results = ("sample", "y", x, total("channel", channel)), [f"acc{i}" for i in range(length)]
+    cells = pixel_cells(c, kernel.epilogue, "out", kernel.shape, position, results, count)
     evaluate_and_store(c, kernel.epilogue, cells, vectors)
 
 

@@ -321,6 +321,19 @@ class Unpool(Kernel):
     def kind(self) -> str:
         return "max_pool_gradient"
 
+    @property
+    def overlaps(self) -> bool:
+        return any(span > stride for span, stride in zip(self.window.spans, self.window.strides, strict=True))
+
+    @property
+    def tiles_exactly(self) -> bool:
+        """Whether each input is in exactly one window."""
+        windows = math.prod(self.window.output_size(self.image[1:-1]))
+        return not self.overlaps and windows * math.prod(self.window.kernel) == math.prod(self.image[1:-1])
+
+    def may_overwrite(self, operand: int) -> bool:
+        return operand == 0 and self.tiles_exactly
+
 
 @dataclass(frozen=True)
 class Indexed(Kernel):

@@ -19,7 +19,7 @@ from tinsmith.target import Target
 # Pairs of opposite points let the transforms share their even and odd halves. Points near 1 and its reciprocals keep
 # the coefficients, and so the rounding errors, small.
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-TRANSFORM_CYCLES = {2: 50, 4: 170}  # For one vector of one patch, in either direction.
+TRANSFORM_CYCLES = {2: 130, 4: 400}  # For one vector of one patch, in either direction, its trip to memory included.
 WORTHWHILE = 0.92  # Winograd costs memory and accuracy, so it has to win clearly.
 
 

@@ -8,7 +8,7 @@ from tinsmith.ir.ops import make
 from tinsmith.ir.ops.elementwise import ELEMENTWISE
 from tinsmith.ir.ops.movement import VIEWS
 from tinsmith.ir.ops.reduction import REDUCTIONS, identity
-from tinsmith.ir.rewrite import rewrite
+from tinsmith.ir.rewrite import rewrite, with_inputs
 
 LARGEST_FOLDED = 16  # Larger static nodes are computed with the weights, where they cost no compile time.
 
@@ -100,6 +100,17 @@ def find_global_pool(node: Node) -> Node | None:
     return None
 
 
+def mask_before_unpooling(node: Node) -> Node | None:
+    """ReLU's gradient after max pooling's: only winners get a gradient, so testing the pooled values is enough."""
+    if node.op is not Op.WHERE or node.inputs[1].op is not Op.MAX_POOL_GRADIENT or not is_scalar(node.inputs[2], 0):
+        return None
+    condition, unpooled, _ = node.inputs
+    image, grad = unpooled.inputs
+    if condition.op is not Op.LESS or not is_scalar(condition.inputs[0], 0) or condition.inputs[1] is not image:
+        return None
+    return with_inputs(unpooled, [image, build.where(build.max_pool(image, unpooled.attrs) > 0, grad, 0)])
+
+
 RULES = (
     remove_empty,
     fold_constant,
@@ -109,6 +120,7 @@ RULES = (
     expand_power,
     find_silu,
     find_global_pool,
+    mask_before_unpooling,
 )
 
 
