@@ -191,7 +191,40 @@ def reduction(p):
     return build.reduce(op, x, axes, keepdims=False) if op is Op.SUM else p.epilogue(build.reduce(op, x, axes))
 
 
-FAMILIES = [matmul, conv, gated_conv, sliding, banded, conv_gradient, pool_gradient, elementwise, assembly, reduction]
+def rowwise(p):
+    """Layer norm, softmax and attention, with heads split off by views."""
+    batch, heads, rows, keys, width = (
+        p.size(1, 2),
+        p.size(1, 3),
+        p.pick(1, 5, 53, 100),
+        p.pick(3, 20, 70),
+        p.pick(4, 19),
+    )
+
+    def split(length):
+        return build.transpose(p.feed(p.values((batch, length, heads, width))), (0, 2, 1, 3))
+
+    if p.chance(0.4):
+        return build.normalize(p.epilogue(p.view(split(rows))), -1, 1e-2) * p.weight(1)
+    scores = build.matmul(split(rows) * 0.3, build.move_axis(split(keys), -1, -2))
+    if p.chance():
+        scores = build.where(p.feed(p.values((batch, 1, p.pick(1, rows), keys)) > -1), scores, -np.inf)
+    return p.epilogue(build.matmul(build.softmax(scores), split(keys)))
+
+
+FAMILIES = [
+    rowwise,
+    matmul,
+    conv,
+    gated_conv,
+    sliding,
+    banded,
+    conv_gradient,
+    pool_gradient,
+    elementwise,
+    assembly,
+    reduction,
+]
 
 
 def many(families, seed, count, special=True):

@@ -63,6 +63,25 @@ def test_views_and_arithmetic_fuse_into_a_reduction():
     assert [step.kind for step in steps(p, build.elementwise(Op.SQRT, build.mean(x * x, (0, 1))))] == ["sum"]
 
 
+def test_attention_keeps_its_scores_out_of_the_arena():
+    p = Problems(0)
+    q, k, v = (p.data(1, 4, 1000, 32) for _ in range(3))
+    p.add(build.matmul(build.softmax(build.matmul(q, build.move_axis(k, -1, -2)) / 8 + p.data(1000)), v))
+    program = compiler.plan(p.graph())
+    assert [step.kind for step in program.steps if step.flops] == ["attention"]
+    assert program.ram_bytes < 4 * 1000 * 1000 * 4 / 8
+
+
+def test_a_spelled_out_layer_norm_is_one_kernel_and_leaves_the_product_its_epilogue():
+    p = Problems(0)
+    x = p.data(2, 50, 64)
+    y = build.matmul(x, build.parameter(p.values((64, 64)))) + x
+    centred = y - build.mean(y, -1)
+    deviation = build.elementwise(Op.SQRT, build.mean(build.elementwise(Op.POW, centred, 2), -1) + 1e-5)
+    product, norm = steps(p, centred / deviation * p.weight(64) + p.weight(64))
+    assert (product.fused, norm.kind) == (("add",), "normalize")
+
+
 def test_state_is_updated_in_place_and_every_reader_sees_the_old_values():
     a, b, c = (build.placeholder(name, (40, 40)) for name in "abc")
     graph = Graph((a, b, c), {"old": a}, {"a": b, "b": a, "c": c - build.matmul(a, b)})

@@ -1,13 +1,25 @@
 """Turns kernel descriptions into C functions."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
-from tinsmith.kernels import banded, contract, indexed, rows, unpool, window, winograd
+from tinsmith.kernels import banded, blockwise, contract, indexed, rows, unpool, window, winograd
 from tinsmith.kernels.writer import KERNEL_PARAMETERS, Function, Unit, Writer
 from tinsmith.lower import kernel as described
+from tinsmith.lower.blockwise import Blockwise
 from tinsmith.target import Target
+
+
+def generate(unit: Unit, kernel: described.Kernel, comment: str) -> Function:
+    c = Writer()
+    tasks = GENERATORS[type(kernel)](c, unit, kernel)
+    c.line("return 0;")
+    operations = dict.fromkeys(op.name.lower() for formula in kernel.formulas for op in formula.operations)
+    stem = "_".join([kernel.kind, *operations][:4])
+    return Function(unit.function(stem, KERNEL_PARAMETERS, c, "int", comment), tasks)
+
 
 # Each writes the body of one task, and returns the number of tasks.
 GENERATORS: dict[type[described.Kernel], Callable[[Writer, Unit, Any], int]] = {
@@ -20,16 +32,8 @@ GENERATORS: dict[type[described.Kernel], Callable[[Writer, Unit, Any], int]] = {
     described.WinogradProduct: winograd.write_product,
     described.Unpool: unpool.write_unpool,
     described.Indexed: indexed.write_indexed,
+    Blockwise: partial(blockwise.write_blockwise, generate),
 }
-
-
-def generate(unit: Unit, kernel: described.Kernel, comment: str) -> Function:
-    c = Writer()
-    tasks = GENERATORS[type(kernel)](c, unit, kernel)
-    c.line("return 0;")
-    operations = dict.fromkeys(op.name.lower() for formula in kernel.formulas for op in formula.operations)
-    stem = "_".join([kernel.kind, *operations][:4])
-    return Function(unit.function(stem, KERNEL_PARAMETERS, c, "int", comment), tasks)
 
 
 def prelude(target: Target) -> str:

@@ -9,7 +9,7 @@ from tinsmith.ir.dtype import Shape
 from tinsmith.ir.op import Window
 from tinsmith.lower import pack
 from tinsmith.lower.kernel import Axis, Contraction, call, extent
-from tinsmith.lower.tiles import tile_for
+from tinsmith.lower.tiles import register_tiles, tile_cycles, tile_for
 from tinsmith.lower.view import View, peel, row_major
 from tinsmith.target import Target
 
@@ -74,6 +74,16 @@ def matmul(node: Node, target: Target) -> Node:
     outer = View(node.shape[:-1], view.strides[:-1], view.offset)
     inner = View(view.shape[-1:], view.strides[-1:])
     return product("matmul", source, outer, inner, build.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])), target)
+
+
+def by_packed(a: Node, panels: Node, columns: int, width: int, target: Target) -> Node:
+    """The product of a matrix with one that is packed already."""
+    source, view = peel(a)
+    rows, depth = (Axis(a.shape[0], view.strides[0], 0),), (Axis(a.shape[1], view.strides[1], width),)
+    tiles = (tile for tile in register_tiles(a.shape[0], width, target) if tile.width == width)
+    tile = min(tiles, key=lambda tile: tile_cycles(tile, a.shape[0], columns, a.shape[1], target.lanes))
+    kernel = Contraction("matmul", rows, range(1), depth, columns, tile, a.shape[1] * width, True, (view.offset, 0))
+    return call(kernel, [source, panels], kernel.shape)
 
 
 def split_gate(node: Node) -> tuple[Node, Node | None]:

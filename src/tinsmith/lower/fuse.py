@@ -156,7 +156,8 @@ class Fuser:
             return self.in_epilogue(node, self.epilogues[node])
         if node.op is Op.KERNEL:
             operands = Operands([self.store(source) for source in node.inputs])
-            return loaded(operands.call(node.attrs.kernel, node, origins_of(node, [])), node.shape)
+            origins = node.attrs.origins or origins_of(node, [])
+            return loaded(operands.call(node.attrs.kernel, node, origins), node.shape)
         if node.op in (Op.PAD, Op.CONCAT):
             return loaded(self.assemble(node), node.shape)
         if node.op in ELEMENTWISE:

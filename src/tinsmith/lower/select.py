@@ -7,7 +7,9 @@ from tinsmith.ir.dtype import FLOAT32
 from tinsmith.ir.ops.reduction import REDUCTIONS
 from tinsmith.ir.rewrite import rewrite
 from tinsmith.lower import contractions, reductions, transposed, windows, winograd
+from tinsmith.lower.blockwise import fuse_rows
 from tinsmith.lower.kernel import Indexed, call
+from tinsmith.lower.regions import is_attention_product
 from tinsmith.passes import simplify
 from tinsmith.target import Target
 
@@ -22,7 +24,7 @@ def indexed(node: Node) -> Node:
     return call(kernel, node.inputs, node.shape, node.dtype)
 
 
-def select_kernels(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
+def select_round(graph: Graph, target: Target, allow_winograd: bool, *, first: bool) -> Graph:
     def select(node: Node) -> Node | None:
         if node.static:
             return None
@@ -44,10 +46,18 @@ def select_kernels(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
                 return contractions.filter_gradient(node, target)
             case Op.CONV_FILTER_GRADIENT:
                 return reductions.filter_gradient(node)
+            case Op.MATMUL if tuned and first and is_attention_product(node):
+                return None
             case Op.MATMUL:
                 return contractions.matmul(node, target) if tuned else reductions.matmul(node)
             case Op.GATHER | Op.SCATTER | Op.ARGMAX | Op.ARGSORT | Op.CUMSUM:
                 return indexed(node)
-        return reductions.in_stages(node) if node.op in REDUCTIONS else None
+        return reductions.in_stages(node) if node.op in REDUCTIONS and not first else None
 
     return rewrite(graph, simplify.remove_empty, simplify.merge_views, select)
+
+
+def select_kernels(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
+    """Row-wise regions take what the first round leaves them, and the second round takes the rest."""
+    graph = select_round(graph, target, allow_winograd, first=True)
+    return select_round(fuse_rows(graph, target), target, allow_winograd, first=False)

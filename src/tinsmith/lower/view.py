@@ -104,7 +104,7 @@ def strided(x: Node, shape: Shape, strides: Shape) -> Node:
 def peel(node: Node) -> tuple[Node, View]:
     """The deepest node that `node` is a view of, and that view."""
     chain = []
-    while node.op in VIEWS and not node.static:
+    while (node.op in VIEWS or node.op is Op.STRIDED) and not node.static:
         chain.append(node)
         node = node.inputs[0]
     view = View.dense(node.shape)

@@ -111,6 +111,19 @@ def mask_before_unpooling(node: Node) -> Node | None:
     return with_inputs(unpooled, [image, build.where(build.max_pool(image, unpooled.attrs) > 0, grad, 0)])
 
 
+def divide_after_product(node: Node) -> Node | None:
+    """(p / s) @ v = (p @ v) / s for one s in each row, as in attention. The product is the smaller to divide."""
+    if node.op is Op.MATMUL and node.dtype.kind == "f" and node.inputs[0].op is Op.DIV:
+        powers, total = node.inputs[0].inputs
+        if (
+            total.op is Op.SUM
+            and total.inputs[0] is powers
+            and total.shape[-1] == 1 < powers.shape[-1] // node.shape[-1]
+        ):
+            return build.matmul(powers, node.inputs[1]) / total
+    return None
+
+
 RULES = (
     remove_empty,
     fold_constant,
@@ -121,6 +134,7 @@ RULES = (
     find_silu,
     find_global_pool,
     mask_before_unpooling,
+    divide_after_product,
 )
 
 

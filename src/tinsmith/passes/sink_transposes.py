@@ -15,7 +15,7 @@ from tinsmith.ir.ops.reduction import REDUCTIONS
 from tinsmith.ir.rewrite import rewrite
 from tinsmith.passes import simplify
 
-SINKS_THROUGH = ELEMENTWISE | {*REDUCTIONS, Op.BROADCAST, Op.SLICE, Op.PAD, Op.CONCAT}
+SINKS_THROUGH = ELEMENTWISE | {*REDUCTIONS, Op.BROADCAST, Op.SLICE, Op.PAD, Op.CONCAT, Op.GATHER}
 
 
 def attributes_before(node: Node, order: Sequence[int]) -> Any:
@@ -27,12 +27,13 @@ def attributes_before(node: Node, order: Sequence[int]) -> Any:
         return tuple(node.attrs[axis] for axis in inverse)
     if node.op is Op.PAD:
         return replace(node.attrs, widths=tuple(node.attrs.widths[axis] for axis in inverse))
-    return order[node.attrs] if node.op is Op.CONCAT else node.attrs
+    return order[node.attrs] if node.op in (Op.CONCAT, Op.GATHER) else node.attrs
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    # State keeps its layout, and so does the arithmetic on it: only then can an update happen in place.
-    like_state = {node for node in graph.inputs if node.attrs.name in graph.updates}
+    # State keeps its layout, so that it can be updated in place, and a matrix product keeps its own, so that what
+    # follows can be its epilogue. The arithmetic on either inherits that.
+    anchored = {node for node in graph.inputs if node.attrs.name in graph.updates}
     # The transposes that sinking itself puts on an operand stay, or two operands would take turns for ever.
     settled: set[tuple[Node, tuple[int, ...]]] = set()
 
@@ -44,16 +45,19 @@ def sink_transposes(graph: Graph) -> Graph:
         return result
 
     def sink(node: Node) -> Node | None:
-        if node.static or node.op not in SINKS_THROUGH:
+        if node.op is Op.MATMUL:
+            anchored.add(node)
+        if node.static or node.op not in SINKS_THROUGH or (node.op is Op.GATHER and node.inputs[1].rank != 1):
             return None
-        leaders = [x for x in node.inputs if not x.static and (node.op not in ELEMENTWISE or x.size == node.size)]
-        if node.op in ELEMENTWISE and like_state.intersection(leaders):
-            like_state.add(node)
+        moving = node.inputs[:1] if node.op is Op.GATHER else node.inputs
+        leaders = [x for x in moving if not x.static and (node.op not in ELEMENTWISE or x.size == node.size)]
+        if node.op in ELEMENTWISE and anchored.intersection(leaders):
+            anchored.add(node)
             return None
         order = next((x.attrs for x in leaders if x.op is Op.TRANSPOSE and (x.inputs[0], x.attrs) not in settled), None)
         if order is None:
             return None
-        inputs = [untransposed(x, order) for x in node.inputs]
+        inputs = [*(untransposed(x, order) for x in moving), *node.inputs[len(moving) :]]
         return build.transpose(make(node.op, inputs, attributes_before(node, order)), order)
 
     return rewrite(graph, *simplify.RULES, sink)
