@@ -29,6 +29,7 @@ def test_both_sizes_stay_within_the_error_bound(backend, tmp_path, monkeypatch):
         pads = [(p.size(0, 2), p.size(0, 2)) for _ in range(2)]
         p.add(p.epilogue(conv3x3(p, image, p.pick(3, 16, 41), pads)))
     p.add(conv3x3(p, (1, 8, 8, 512), 32))
+    p.add(conv3x3(p, (3, 50, 61, 9), 20))
     assert_matches(run_on(backend, p.graph(), p.feeds, tmp_path, winograd=True), p.graph(), p.feeds, ERROR_BOUND)
 
 

@@ -11,7 +11,7 @@ from tinsmith.kernels.expr import Place, Vectors, evaluate_and_store, pixel_cell
 from tinsmith.kernels.loops import each_vector
 from tinsmith.kernels.tile import Block, tile_function
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
-from tinsmith.lower.kernel import Axis, Contraction, WinogradInput, WinogradProduct
+from tinsmith.lower.kernel import Axis, Contraction, Patches, WinogradInput, WinogradProduct
 from tinsmith.lower.tiles import ceil_div
 from tinsmith.lower.winograd import transforms
 
@@ -50,11 +50,10 @@ def transform_output(c: Writer, matrix: Array, values: Sequence[str]) -> list[st
     ]
 
 
-def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
-    patches, vectors = kernel.patches, Vectors(unit.target.lanes)
+def input_function(unit: Unit, patches: Patches, plane: int) -> str:
+    """Transforms a range of patches. `output` points at the first of them."""
+    c, vectors, start, stop = Writer(), Vectors(unit.target.lanes), "start", "stop"
     (_, height, width, channels), side, matrix = patches.image, patches.m + 2, transforms(patches.m).data
-    together = ceil_div(SMALLEST_TASK, patches.points * channels)
-    start, stop = span(c, "patch", "task", together, patches.count)
     c.line(f"static const float padding[{channels}] = {{0}};")
     with c.loop("patch", stop, start) as patch:
         sample, row, column = digits(patch, patches.grid)
@@ -64,7 +63,7 @@ def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
             c.line(f"ptrdiff_t x = {total(times(column, patches.m), 'j', -patches.pads[1][0])};")
             pixel = times(total(times(total(times(sample, height), "y"), width), "x"), channels)
             c.line(f"int inside = (size_t)y < {height} && (size_t)x < {width};")
-            c.line(f"pixels[i][j] = inside ? (const float *)in[0] + {pixel} : padding;")
+            c.line(f"pixels[i][j] = inside ? image + {pixel} : padding;")
         for channel, count in each_vector(c, channels, vectors.lanes):
             c.line(f"vec half[{side}][{side}];")
             for j in range(side):
@@ -72,10 +71,20 @@ def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
                     c.let("vec", "d", vectors.load(Place(f"pixels[{i}][{j}]", channel, 1, count))) for i in range(side)
                 ]
                 c.line(" ".join(f"half[{i}][{j}] = {x};" for i, x in enumerate(transform_data(c, matrix, values))))
-            out = c.let("float *", "out", total("(float *)output", times(patch, patches.channel_stride), channel))
+            out = c.let("float *", "out", total("output", times(f"{patch} - start", patches.channel_stride), channel))
             for i in range(side):
                 for j, value in enumerate(transform_data(c, matrix, [f"half[{i}][{j}]" for j in range(side)])):
-                    c.line(f"ts_store({total(out, (i * side + j) * patches.plane)}, {value});")
+                    c.line(f"ts_store({total(out, (i * side + j) * plane)}, {value});")
+    parameters = "const float *image, float *output, ptrdiff_t start, ptrdiff_t stop"
+    return unit.function(f"winograd{patches.m}_transform", parameters, c)
+
+
+def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
+    patches = kernel.patches
+    together = ceil_div(SMALLEST_TASK, patches.points * patches.image[3])
+    start, stop = span(c, "patch", "task", together, patches.count)
+    out = total("(float *)output", times(start, patches.channel_stride))
+    c.line(f"{input_function(unit, patches, patches.plane)}(in[0], {out}, {start}, {stop});")
     return ceil_div(patches.count, together)
 
 
@@ -106,30 +115,44 @@ def output_function(unit: Unit, kernel: WinogradProduct, columns: int) -> str:
     return unit.function(f"winograd{m}_output", parameters, c)
 
 
-def write_product(c: Writer, unit: Unit, kernel: WinogradProduct) -> int:
+def write_panel(c: Writer, unit: Unit, kernel: WinogradProduct, panel: str, tiles: tuple[int | str, int | str]) -> None:
+    """For a range of tiles, with `patches` pointing at the transformed input of patch `first`."""
     patches, tile, channels = kernel.patches, kernel.tile, kernel.patches.image[3]
     rows, depth = (Axis(patches.count, patches.channel_stride, 0),), (Axis(channels, 1, tile.width),)
     product = Contraction("", rows, range(1), depth, kernel.columns, tile, channels * tile.width, packed=True)
-    tiles = ceil_div(patches.count, tile.rows)
-    grid = (ceil_div(tiles, kernel.block), ceil_div(kernel.columns, tile.width))
-    block, panel = digits("task", grid)
-    start, stop = span(c, "tile", block, kernel.block, tiles)
-    first, last = (c.let("ptrdiff_t", "patch", first_row(tile, str(index), tiles)[0]) for index in (start, stop))
     share = ceil_div(4 * product.panel_stride, kernel.block)
     for columns in each_width(c, panel, kernel.columns, tile.width):
         with c.loop("point", patches.points) as point:
-            c.line(f"const float *a = (const float *)in[0] + {point} * {patches.plane};")
+            c.line(f"const float *a = patches + {point} * {kernel.input_plane};")
             weights = times(total(times(panel, patches.points), point), product.panel_stride)
             c.line(f"const float *b = (const float *)in[1] + {weights};")
 
             def call(height: int, row: str, index: str, columns: int = columns, point: str = point) -> str:
                 name = tile_function(unit, Block(product, height, columns, tile.width, share))
-                out = f"scratch + {point} * {kernel.scratch_plane} + ({row} - {first}) * {tile.width}"
-                return f"{name}(a, b, {out}, in, 0, {row}, 0, {ahead(product, share, index, start)});"
+                out = f"scratch + {point} * {kernel.scratch_plane} + ({row} - first) * {tile.width}"
+                return f"{name}(a, b, {out}, in, 0, {row} - first, 0, {ahead(product, share, index, tiles[0])});"
 
-            each_tile(c, tile, patches.count, start, stop, call)
-        with c.loop("patch", last, first) as patch:
-            products = f"scratch + ({patch} - {first}) * {tile.width}"
+            each_tile(c, tile, patches.count, *tiles, call)
+        with c.loop("patch", "last", "first") as patch:
+            products = f"scratch + ({patch} - first) * {tile.width}"
             name = output_function(unit, kernel, columns)
             c.line(f"{name}({products}, output, in, {patch}, {times(panel, tile.width)});")
+
+
+def write_product(c: Writer, unit: Unit, kernel: WinogradProduct) -> int:
+    patches, tile = kernel.patches, kernel.tile
+    tiles, panels = ceil_div(patches.count, tile.rows), ceil_div(kernel.columns, tile.width)
+    grid = (ceil_div(tiles, kernel.block), 1 if kernel.reads_image else panels)
+    block, panel = digits("task", grid)
+    start, stop = span(c, "tile", block, kernel.block, tiles)
+    first, last = (first_row(tile, str(index), tiles)[0] for index in (start, stop))
+    c.line(f"ptrdiff_t first = {first}, last = {last};")
+    if kernel.reads_image:
+        c.line(f"float *patches = scratch + {patches.points * kernel.scratch_plane};")
+        c.line(f"{input_function(unit, patches, kernel.input_plane)}(in[0], patches, first, last);")
+        with c.loop("panel", panels) as panel:
+            write_panel(c, unit, kernel, panel, (start, stop))
+    else:
+        c.line(f"const float *patches = (const float *)in[0] + first * {patches.channel_stride};")
+        write_panel(c, unit, kernel, panel, (start, stop))
     return math.prod(grid)

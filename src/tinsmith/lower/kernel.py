@@ -291,6 +291,7 @@ class WinogradProduct(Accumulating):
     columns: int
     tile: Tile
     block: int  # Tiles in a task.
+    reads_image: bool  # Whether a task transforms its own patches, into scratch, and then runs every panel.
 
     @property
     def kind(self) -> str:
@@ -305,8 +306,14 @@ class WinogradProduct(Accumulating):
         return odd_lines(self.block * self.tile.rows * self.tile.width)
 
     @property
+    def input_plane(self) -> int:
+        held = odd_lines(self.block * self.tile.rows * self.patches.channel_stride)
+        return held if self.reads_image else self.patches.plane
+
+    @property
     def scratch_bytes(self) -> int:
-        return 4 * self.patches.points * self.scratch_plane
+        """The products of one panel, then the transformed input if it is held here."""
+        return 4 * self.patches.points * (self.scratch_plane + self.input_plane * self.reads_image)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,10 @@ from tinsmith.target import Target
 # Pairs of opposite points let the transforms share their even and odd halves. Points near 1 and its reciprocals keep
 # the coefficients, and so the rounding errors, small.
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-TRANSFORM_CYCLES = {2: 130, 4: 400}  # For one vector of one patch, in either direction, its trip to memory included.
+TRANSFORM_CYCLES = {2: 80, 4: 260}  # For one vector of one patch, in either direction, its trip to memory included.
 WORTHWHILE = 0.92  # Winograd costs memory and accuracy, so it has to win clearly.
+FEWEST_TILES, MOST_TILES = 3, 8  # In a block: enough to repay streaming the weights, and few enough for L1.
+FEWEST_BLOCKS = 8  # With fewer, the threads share panels instead, and so they share one transformed input.
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,12 @@ def conv(node: Node, patches: Patches, target: Target) -> Node:
     tiles = ceil_div(patches.count, tile.rows)
     # A block's transformed input is read once for each panel, so it should stay in L2 beside the passing weights.
     fitting = target.l2_bytes // 2 // (4 * patches.points * channels * tile.rows)
-    block = ceil_div(tiles, ceil_div(tiles, min(max(fitting, 5), 8)))
+    reads_image = fitting >= FEWEST_TILES and tiles >= FEWEST_BLOCKS * FEWEST_TILES
+    most = min(fitting, tiles // FEWEST_BLOCKS) if reads_image else max(fitting, 5)
+    block = ceil_div(tiles, ceil_div(tiles, min(most, MOST_TILES)))
 
     g = transforms(patches.m).filter
     by_panel = pack.panels(build.reshape(filter_, (9 * channels, columns)), tile.width)
     weights = build.matmul(build.constant(np.kron(g, g), FLOAT32), build.reshape(by_panel, (by_panel.shape[0], 9, -1)))
-    transformed = call(WinogradInput(patches), [image], (patches.points, patches.plane))
-    return call(WinogradProduct(patches, columns, tile, block), [transformed, weights], node.shape)
+    transformed = image if reads_image else call(WinogradInput(patches), [image], (patches.points, patches.plane))
+    return call(WinogradProduct(patches, columns, tile, block, reads_image), [transformed, weights], node.shape)
