@@ -64,13 +64,14 @@ class Model:
         prefix: str | None = None,
         target: str | None = None,
         weights: str | PathLike[str] | None = None,
+        ram_limit: int | None = None,
     ) -> None:
         """Write a C library to `path` and its header beside it. An open batch is exported at size 1.
 
         C names start with `prefix`, by default the file's stem. `target` defaults to this machine's. With `weights`,
-        they go to that file instead of into the source.
+        they go to that file instead of into the source. `ram_limit` is the most bytes that the context may take.
         """
-        program = compiler.plan(self._graph, resolve(target), self.threads, self._winograd)
+        program = compiler.plan(self._graph, resolve(target), self.threads, self._winograd, ram_limit)
         write_library(lambda start, header: library(program, start, header, weights is not None), path, prefix, weights)
 
 

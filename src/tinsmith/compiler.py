@@ -38,12 +38,35 @@ def thread_count(threads: int | None) -> int:
     return threads
 
 
-def plan(graph: Graph, target: Target | None = None, threads: int | None = 1, winograd: bool = True) -> Program:
+def plan(
+    graph: Graph,
+    target: Target | None = None,
+    threads: int | None = 1,
+    winograd: bool = True,
+    ram_limit: int | None = None,
+) -> Program:
     target, threads = target or host(), thread_count(threads)
+    if threads > 1 and not target.has_threads:
+        raise InputError(f"The target {target.name} has no threads. Use 1, not {threads}.")
+    if ram_limit is not None:
+        return plan_within(ram_limit, graph, target, threads, winograd)
     outputs = tuple(Placeholder(name, node.shape, node.dtype) for name, node in graph.outputs.items())
     for stage in stages(target, winograd):
         graph = stage(graph)
     return schedule(graph, outputs, target, threads)
+
+
+def plan_within(limit: int, graph: Graph, target: Target, threads: int, winograd: bool) -> Program:
+    """The first plan whose context fits. Winograd is given up first, as its transformed input is the larger."""
+    if not isinstance(limit, int) or limit < 1:
+        raise InputError(f"ram_limit must be a whole number of bytes, not {limit!r}.")
+    needs = []
+    for form, transformed in [(target, True)] * winograd + [(form, False) for form in target.frugal_forms()]:
+        program = plan(graph, form, threads, transformed)
+        if program.ram_bytes <= limit:
+            return program
+        needs.append(program.ram_bytes)
+    raise InputError(f"The model needs {min(needs)} bytes of RAM on {target.name}, over the limit of {limit}.")
 
 
 def build(graph: Graph, threads: int | None = 1, winograd: bool = True) -> Executable:

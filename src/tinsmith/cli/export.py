@@ -28,6 +28,7 @@ def export(
     weights: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Put the library's weights in this file, not in the source.")
     ] = None,
+    ram_limit: options.RamLimit = None,
     shapes: options.Shapes = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
@@ -42,7 +43,7 @@ def export(
         raise InputError(f"-o takes a file that ends in .c, not {output}.")
     header = output.with_suffix(".h") if output and not app else None
     options.check_outputs([output, header, weights], reads=[model, checkpoint])
-    chosen = resolve(target)
+    chosen, limit = resolve(target), options.parse_ram_limit(ram_limit)
 
     if app:
         from tinsmith.emit.apps.stb import stb_image_source
@@ -52,7 +53,7 @@ def export(
     else:
         loaded = source.load(model, checkpoint, options.parse_shapes(shapes))
     with terminal.progress(f"Compiling {model}"):
-        program = compiler.plan(loaded.graph, chosen, threads, not no_winograd)
+        program = compiler.plan(loaded.graph, chosen, threads, not no_winograd, limit)
         if app:
             _write(classify_program(program, classifier.labels, classifier.preprocessing, decoder), output)
         elif output:

@@ -1,5 +1,6 @@
 """The arguments that several commands share, and their checks."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,9 @@ NoWinograd = Annotated[
     bool, typer.Option("--no-winograd", help="Compute every convolution directly: slower, with less rounding error.")
 ]
 Target = Annotated[str | None, typer.Option(metavar="NAME", help="The instruction set. By default, this machine's.")]
+RamLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="The most RAM that the context may take, such as 32K or 2M.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -50,6 +54,15 @@ def parse_shapes(values: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
             raise InputError(f'--shape {name}: "{text}" is not a shape. Write sizes such as 1x3x224x224.')
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def parse_ram_limit(text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([1-9][0-9]{0,17}) ?(?:([KMG])I?)?B?", text.upper())
+    if not match:
+        raise InputError(f'--ram-limit takes a whole number of bytes, or one such as 32K or 2M, not "{text}".')
+    return int(match[1]) << {None: 0, "K": 10, "M": 20, "G": 30}[match[2]]
 
 
 def check_outputs(outputs: Sequence[Path | None], reads: Sequence[str | Path | None]) -> None:

@@ -13,18 +13,26 @@ static int ts_is_ready(void *context) { return context && ts_control_of(context)
 
 static unsigned char *ts_arena_of(void *context) { return (unsigned char *)ts_control_of(context) + TS_CONTROL_BYTES; }
 
+#if defined(TS_X86)
+#include <cpuid.h>
+
+/* __builtin_cpu_supports would need a runtime library that not every linker has. */
 static int ts_cpu_is_supported(void) {
 #if defined(TS_ISA_AVX512)
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-#elif defined(TS_ISA_AVX2)
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const unsigned wide = bit_AVX2 | bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW, registers = 0xe6;
 #else
-    return 1;
+    const unsigned wide = bit_AVX2, registers = 0x06;
 #endif
+    const unsigned basic = bit_OSXSAVE | bit_AVX | bit_FMA;
+    unsigned a, b, c, d;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basic) != basic) return 0;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || (b & wide) != wide) return 0;
+    __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0)); /* the registers that the operating system saves */
+    return (a & registers) == registers;
 }
+#else
+static int ts_cpu_is_supported(void) { return 1; }
+#endif
 
 /* Returns nonzero if the threads cannot be started. */
 static int ts_open_context(void *context, const void *weights) {

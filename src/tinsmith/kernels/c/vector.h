@@ -10,6 +10,8 @@
 #elif defined(TS_ISA_AVX2)
 #define TS_TARGET target("avx2,fma"),
 #define TS_X86(name) _mm256_##name
+#elif defined(TS_ISA_WASM)
+#define TS_TARGET target("simd128"),
 #else
 #define TS_TARGET
 #endif
@@ -18,6 +20,8 @@
 #error "This file was exported for x86-64. Export it again with the --target of this processor."
 #elif defined(TS_ISA_NEON) && !defined(__aarch64__)
 #error "This file was exported for aarch64. Export it again with the --target of this processor."
+#elif defined(TS_ISA_WASM) && !defined(__wasm__)
+#error "This file was exported for wasm32. Export it again with the --target of this processor."
 #elif defined(TS_X86) && !defined(__clang__)
 #include <immintrin.h>
 #define TS_INTRINSIC TS_X86
@@ -99,6 +103,12 @@ TS_INLINE vec ts_at_most(vec x, vec bound) { return __builtin_ia32_minps512(boun
 #elif defined(TS_ISA_NEON)
 TS_INLINE vec ts_at_least(vec x, vec bound) { __asm__("fmax %0.4s, %1.4s, %2.4s" : "=w"(x) : "w"(x), "w"(bound)); return x; }
 TS_INLINE vec ts_at_most(vec x, vec bound) { __asm__("fmin %0.4s, %1.4s, %2.4s" : "=w"(x) : "w"(x), "w"(bound)); return x; }
+#elif defined(TS_ISA_WASM)
+TS_INLINE vec ts_at_least(vec x, vec bound) { return __builtin_wasm_pmax_f32x4(x, bound); }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return __builtin_wasm_pmin_f32x4(x, bound); }
+#elif defined(TS_ISA_SCALAR)
+TS_INLINE vec ts_at_least(vec x, vec bound) { return x < bound ? bound : x; }
+TS_INLINE vec ts_at_most(vec x, vec bound) { return x > bound ? bound : x; }
 #else
 TS_INLINE vec ts_at_least(vec x, vec bound) { return ts_select(TS_MASK(x < bound), bound, x); }
 TS_INLINE vec ts_at_most(vec x, vec bound) { return ts_select(TS_MASK(x > bound), bound, x); }
@@ -134,6 +144,8 @@ TS_INLINE vec ts_sqrt(vec x) {
     __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
 #elif defined(TS_ISA_NEON)
     __asm__("fsqrt %0.4s, %1.4s" : "=w"(x) : "w"(x));
+#elif defined(TS_ISA_WASM)
+    x = __builtin_wasm_sqrt_f32x4(x);
 #else
     x = ts_each_sqrt(x, x);
 #endif
