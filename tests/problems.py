@@ -116,6 +116,15 @@ def conv(p):
     return p.epilogue(plain_conv(p))
 
 
+def narrow_conv(p):
+    """Deep enough, and with few enough outputs, that its tiles take the depth in pairs."""
+    groups, window = p.pick(1, 2), build.window((3, 3), (p.size(1, 2), 1), (1, p.size(1, 2)), [(1, 0), (2, 2)])
+    filter_ = p.weight(3, 3, p.pick(4, 6, 16), p.pick(1, 2, 3, 4, 7, 8) * groups, scale=0.2)
+    return p.epilogue(
+        build.conv(p.data(2, p.size(7, 12), p.size(7, 12), filter_.shape[2] * groups), filter_, window, groups)
+    )
+
+
 def gated_conv(p):
     window, channels = build.window((1, 1), (p.size(1, 2),) * 2), p.pick(*CHANNELS)
     x = p.feed(p.values((p.size(1, 3), p.size(1, 9), p.size(1, 9), channels)))
@@ -155,7 +164,8 @@ def pool_gradient(p):
     window = p.window(p.pick(1, 2, 2)) if p.chance() else build.window((2, 2), (2, 2))
     x = build.elementwise(Op.RELU, p.image(window, p.pick(*CHANNELS)))
     grad = make(Op.MAX_POOL_GRADIENT, [x, p.data(*build.max_pool(x, window).shape)], window)
-    return build.where(x > 0, grad, 0) if p.chance() else grad
+    grad = build.where(x > 0, grad, 0) if p.chance() else grad
+    return build.reduce(Op.SUM, grad, range(x.rank - 1)) if p.chance(0.3) else grad
 
 
 def tensor(p):
@@ -187,6 +197,8 @@ def reduction(p):
     axes = [axis for axis in range(x.rank) if p.chance(0.6)]
     if p.chance(0.2):
         return p.pick(build.softmax, build.log_softmax)(x, p.size(0, x.rank - 1))
+    if p.chance(0.2):
+        x = p.feed(p.values(x.shape)) * p.weight(*(1 if axis in axes else size for axis, size in enumerate(x.shape)))
     op = p.pick(Op.SUM, Op.SUM, Op.MAX, Op.MIN)
     return build.reduce(op, x, axes, keepdims=False) if op is Op.SUM else p.epilogue(build.reduce(op, x, axes))
 
@@ -216,6 +228,7 @@ FAMILIES = [
     rowwise,
     matmul,
     conv,
+    narrow_conv,
     gated_conv,
     sliding,
     banded,

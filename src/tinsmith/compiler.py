@@ -14,6 +14,7 @@ from tinsmith.lower.schedule import schedule
 from tinsmith.lower.select import select_kernels
 from tinsmith.passes.expand_composites import expand_composites
 from tinsmith.passes.fold_scales import fold_scales
+from tinsmith.passes.shorten_sums import shorten_sums
 from tinsmith.passes.simplify import simplify
 from tinsmith.passes.sink_transposes import sink_transposes
 from tinsmith.runtime.cpus import usable_cpus
@@ -22,7 +23,7 @@ from tinsmith.target import Target, host
 
 Stage = Callable[[Graph], Graph]
 
-PASSES: tuple[Stage, ...] = (expand_composites, simplify, sink_transposes, fold_scales)
+PASSES: tuple[Stage, ...] = (expand_composites, simplify, sink_transposes, shorten_sums, fold_scales)
 
 
 def stages(target: Target, winograd: bool) -> list[Stage]:

@@ -38,5 +38,7 @@ GENERATORS: dict[type[described.Kernel], Callable[[Writer, Unit, Any], int]] = {
 
 def prelude(target: Target) -> str:
     """What the generated functions are written in."""
-    headers = (files(__name__).joinpath("c", name).read_text() for name in ("vector.h", "math.h", "scalar.h"))
+    headers = (
+        files(__name__).joinpath("c", name).read_text() for name in ("vector.h", "math.h", "pairs.h", "scalar.h")
+    )
     return "\n".join([f"#define TS_ISA_{target.isa.upper()}\n#define TS_LANES {target.lanes}\n", *headers])

@@ -34,6 +34,10 @@ class Block:
     out_stride: int
     prefetch: int = 0  # Bytes to request while the tile runs.
 
+    @property
+    def lanes_used(self) -> int:
+        return self.columns * (1 + self.kernel.paired)
+
 
 def batch_offset(kernel: Contraction, strides: Sequence[int], batch: str = "batch") -> str:
     axes = [axis for axis in range(len(kernel.axes)) if axis not in kernel.row_axes]
@@ -54,9 +58,9 @@ def row_offsets(c: Writer, block: Block, strides: Shape) -> list[str]:
 
 def multiply(c: Writer, block: Block, vectors: Vectors, a: Sequence[str], b: str, start: int) -> None:
     """One step along the depth. The shorter side is loaded first and held, to need the fewest registers."""
-    counts = lane_counts(block.columns, vectors.lanes)
+    counts = lane_counts(block.lanes_used, vectors.lanes)
     counts = [vectors.lanes] * len(counts) if block.kernel.packed else counts
-    left = {f"a{r}": f"ts_splat({element})" for r, element in enumerate(a)}
+    left = {f"a{r}": f"ts_splat{'_pair(&' if block.kernel.paired else '('}{element})" for r, element in enumerate(a)}
     right = {f"b{v}": vectors.load(Place(b, str(start + v * vectors.lanes), 1, n)) for v, n in enumerate(counts)}
     held, passing = (right, left) if len(right) <= len(left) else (left, right)
     with c.block():
@@ -133,9 +137,11 @@ def finish(c: Writer, block: Block, vectors: Vectors) -> None:
 
 def tile_function(unit: Unit, block: Block) -> str:
     c, vectors = Writer(), Vectors(unit.target.lanes)
-    width = ceil_div(block.columns, vectors.lanes)
+    width = ceil_div(block.lanes_used, vectors.lanes)
     for r in range(block.rows):
         c.line(f"vec {', '.join(f'c{r}_{v} = ts_splat(0)' for v in range(width))};")
     accumulate(c, block, vectors)
+    for r in range(block.rows if block.kernel.paired else 0):
+        c.line(f"c{r}_0 = ts_add_pairs(c{r}_0, c{r}_{width - 1});")
     finish(c, block, vectors)
     return unit.function(f"tile_{block.rows}x{block.columns}", PARAMETERS, c)

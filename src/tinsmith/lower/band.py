@@ -16,6 +16,8 @@ def banded(producer: Contraction, consumer: Sliding, producer_inputs: int, targe
     _, height, width, channels = consumer.image
     if producer.columns != channels or extent(producer.rows) != extent(producer.axes) or not producer.packed:
         return None
+    if producer.paired:
+        return None
     window, tile, run = consumer.window, producer.tile, even_run(producer.rows)
     # Each panel reads the band of the producer's input again, so that band shares L2 with the scratch.
     row_bytes = 4 * width * (tile.width + min(extent(producer.depth), max(abs(producer.rows[-1].a), 1) * 4))

@@ -9,12 +9,13 @@ from tinsmith.ir.dtype import Shape
 from tinsmith.ir.op import Window
 from tinsmith.lower import pack
 from tinsmith.lower.kernel import Axis, Contraction, call, extent
-from tinsmith.lower.tiles import register_tiles, tile_cycles, tile_for
-from tinsmith.lower.view import View, peel, row_major
+from tinsmith.lower.tiles import ceil_div, tile_for
+from tinsmith.lower.view import View, coalesce, peel, row_major
 from tinsmith.target import Target
 
 ROWS_THAT_REPAY_PACKING = 32
 SHORTEST_PARTIAL_SUM = 1024
+SHORTEST_PAIRED = 32
 
 
 def padded(image: Node, window: Window, value: float = 0) -> Node:
@@ -37,6 +38,30 @@ def shared_axes(repeats: Sequence[bool], sizes: Sequence[int]) -> range:
     return range(start, stop)
 
 
+def pairs_up(inner: View, columns: int, target: Target) -> bool:
+    """With one vector of columns, each multiply needs a load of its own, and half the lanes may be idle besides."""
+    sizes, (strides,) = coalesce(inner.shape, [inner.strides])
+    return (
+        1 < target.lanes >= columns and math.prod(sizes) >= SHORTEST_PAIRED and (sizes[-1] % 2, strides[-1]) == (0, 1)
+    )
+
+
+def paired_product(name: str, a: Node, outer: View, inner: View, b: Node, row_axes: range, target: Target) -> Node:
+    """As if B had twice the columns and half the depth."""
+    *batch, depth, columns = b.shape
+    rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
+    width = ceil_div(2 * columns, target.lanes) * target.lanes
+    tile = tile_for(rows, 2 * columns, depth // 2, target, width)
+    interleaved = build.move_axis(build.reshape(b, (*batch, depth // 2, 2, columns)), -2, -1)
+    packed = pack.panels(build.reshape(interleaved, (*batch, depth // 2, 2 * columns)), width)
+    sizes, (strides,) = coalesce(inner.shape, [inner.strides])
+    sizes, strides = (*sizes[:-1], sizes[-1] // 2), (*strides[:-1], 2)
+    axes = tuple(map(Axis, outer.shape, outer.strides, View.dense(packed.shape).strides))
+    depth_axes = tuple(map(Axis, sizes, strides, row_major((*sizes, width))))
+    kernel = Contraction(name, axes, row_axes, depth_axes, columns, tile, 0, True, (outer.offset, 0), paired=True)
+    return call(kernel, [a, packed], kernel.shape)
+
+
 def product(
     name: str, a: Node, outer: View, inner: View, b: Node, target: Target, depth_scale: Node | None = None
 ) -> Node:
@@ -49,6 +74,8 @@ def product(
     row_axes = shared_axes([size == 1 for size in batch], outer.shape)
     rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
     tile = tile_for(rows, columns, depth, target)
+    if depth_scale is None and extent(rows) >= ROWS_THAT_REPAY_PACKING and pairs_up(inner, columns, target):
+        return paired_product(name, a, outer, inner, b, row_axes, target)
 
     source, view = peel(b)
     scattered = view.strides[-2] > tile.width and 4 * depth * view.strides[-2] > target.l1_bytes
@@ -80,8 +107,7 @@ def by_packed(a: Node, panels: Node, columns: int, width: int, target: Target) -
     """The product of a matrix with one that is packed already."""
     source, view = peel(a)
     rows, depth = (Axis(a.shape[0], view.strides[0], 0),), (Axis(a.shape[1], view.strides[1], width),)
-    tiles = (tile for tile in register_tiles(a.shape[0], width, target) if tile.width == width)
-    tile = min(tiles, key=lambda tile: tile_cycles(tile, a.shape[0], columns, a.shape[1], target.lanes))
+    tile = tile_for(rows, columns, a.shape[1], target, width)
     kernel = Contraction("matmul", rows, range(1), depth, columns, tile, a.shape[1] * width, True, (view.offset, 0))
     return call(kernel, [source, panels], kernel.shape)
 

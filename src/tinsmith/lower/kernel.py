@@ -156,6 +156,7 @@ class Contraction(Accumulating):
     panel_stride: int
     packed: bool
     offsets: tuple[int, int] = (0, 0)
+    paired: bool = False  # Each step of `depth` stands for two, adjacent in A and interleaved in B's one panel.
 
     @property
     def kind(self) -> str:
@@ -171,7 +172,7 @@ class Contraction(Accumulating):
 
     @property
     def flops(self) -> int:
-        return 2 * extent(self.axes) * extent(self.depth) * self.columns
+        return 2 * extent(self.axes) * extent(self.depth) * (1 + self.paired) * self.columns
 
 
 @dataclass(frozen=True)

@@ -63,16 +63,18 @@ def even_run(rows: Sequence[Axis]) -> int:
 
 
 @cache
-def choose_tile(rows: int, run: int, columns: int, depth: int, target: Target) -> tuple[Tile, float]:
+def choose_tile(rows: int, run: int, columns: int, depth: int, target: Target, width: int = 0) -> tuple[Tile, float]:
     """The cheapest tile and its cycles. It either stays within runs of evenly spaced rows or addresses each row."""
     options = [
         (tile, tile_cycles(tile, rows, columns, depth, target.lanes, scattered=line != run and tile.rows < rows))
         for line in dict.fromkeys((run, rows))
         for tile in register_tiles(line, columns, target)
+        if width in (0, tile.width)
         if line == run or tile.rows == rows or tile.rows <= MOST_ROW_POINTERS
     ]
     return min(options, key=lambda option: option[1])
 
 
-def tile_for(rows: Sequence[Axis], columns: int, depth: int, target: Target) -> Tile:
-    return choose_tile(extent(rows), even_run(rows), columns, depth, target)[0]
+def tile_for(rows: Sequence[Axis], columns: int, depth: int, target: Target, width: int = 0) -> Tile:
+    """`width` fixes the tile's, for a matrix whose packing is settled."""
+    return choose_tile(extent(rows), even_run(rows), columns, depth, target, width)[0]
