@@ -9,6 +9,8 @@ from tinsmith.ir.dtype import Array, DType, Shape
 class Op(Enum):
     """Each comment gives the inputs, then the type of `Node.attrs`."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and the passes look ops up all the time.
+
     INPUT = auto()  # Placeholder
     PARAMETER = auto()  # Data: a weight, never written into kernel source
     CONSTANT = auto()  # Data: part of the model's structure

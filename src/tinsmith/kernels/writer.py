@@ -67,9 +67,13 @@ def times(index: int | str, factor: int) -> str:
 
 def total(*terms: int | str) -> str:
     """A sum, with its numbers added up."""
-    numbers = [int(term) for term in terms if re.fullmatch(r"-?\d+", str(term))]
-    names = [str(term) for term in terms if not re.fullmatch(r"-?\d+", str(term))]
-    return " + ".join([*names, str(sum(numbers))] if sum(numbers) or not names else names).replace("+ -", "- ")
+    number, names = 0, []
+    for term in terms:
+        if isinstance(term, int) or term.removeprefix("-").isdigit():
+            number += int(term)
+        else:
+            names.append(term)
+    return " + ".join([*names, str(number)] if number or not names else names).replace("+ -", "- ")
 
 
 def digits(index: str, sizes: Sequence[int]) -> list[str]:

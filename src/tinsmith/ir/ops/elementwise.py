@@ -70,7 +70,7 @@ ELEMENTWISE = frozenset({*TABLE, Op.WHERE, Op.CAST})
 def _register(op: Op, kinds: str, function: Callable[..., Any]) -> None:
     def infer(_: None, *inputs: Node) -> Type:
         dtype = same_dtype(*inputs)
-        require(dtype.kind in kinds, f"it is not defined for {dtype}")
+        require(dtype.kind in kinds, "it is not defined for that type")
         return broadcast_shapes([node.shape for node in inputs]), BOOL if op in COMPARISONS else dtype
 
     primitive(op, infer)(lambda _, *arrays: function(*arrays))

@@ -43,6 +43,8 @@ def same_dtype(*nodes: Node) -> DType:
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     require(len({len(shape) for shape in shapes}) == 1, "the operands must have one rank")
     sizes = [set(axis) - {1} for axis in zip(*shapes, strict=True)]
     require(all(len(axis) <= 1 for axis in sizes), "the shapes do not broadcast")
