@@ -81,26 +81,37 @@ def exported(name: str, compiler: str, case: Case) -> Call:
     return through_pointers(library.infer, case.image)
 
 
-def onnx_runtime(case: Case) -> Call:
+def onnx_runtime_session(onnx: Path, threads: int):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = case.threads
-    session = onnxruntime.InferenceSession(case.onnx, options, providers=["CPUExecutionProvider"])
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+
+
+def onnx_runtime(case: Case) -> Call:
+    session = onnx_runtime_session(case.onnx, case.threads)
     return lambda: session.run(["logits"], {"input": case.image})[0]
 
 
-def open_vino(case: Case) -> Call:
+def open_vino_request(onnx: Path, threads: int, shapes: dict):
     require("openvino")
     import openvino
 
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # Left alone, it drops to bfloat16 where the CPU has it.
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": case.threads,
+        "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # Pinning would also bind the other engines, which share this thread.
     }
-    request = openvino.Core().compile_model(case.onnx, "CPU", settings).create_infer_request()
+    core = openvino.Core()
+    network = core.read_model(onnx)
+    network.reshape({name: list(shape) for name, shape in shapes.items()})
+    return core.compile_model(network, "CPU", settings).create_infer_request()
+
+
+def open_vino(case: Case) -> Call:
+    request = open_vino_request(case.onnx, case.threads, {"input": case.image.shape})
     return lambda: request.infer([case.image], share_inputs=True)[0]
 
 
