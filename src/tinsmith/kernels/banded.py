@@ -1,12 +1,16 @@
 """A convolution and the window after it, joined: a task makes one panel of one band in scratch and consumes it."""
 
 import math
+from dataclasses import replace
 
+from tinsmith.ir import Op
 from tinsmith.kernels.contract import ahead, each_tile, each_width, panel_of, prefetch_share, tile_count
+from tinsmith.kernels.expr import TRANSCENDENTAL
 from tinsmith.kernels.tile import Block, tile_function
 from tinsmith.kernels.window import Source, write_row
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
-from tinsmith.lower.kernel import Banded, extent
+from tinsmith.lower.expr import Expr
+from tinsmith.lower.kernel import Banded, Contraction, extent
 from tinsmith.lower.tiles import ceil_div
 
 
@@ -25,8 +29,20 @@ def input_tiles(c: Writer, kernel: Banded, sample: str, start: int | str, stop: 
     return top, c.let("ptrdiff_t", "first", first), last
 
 
+def without_activation(producer: Contraction) -> tuple[Contraction, Op | None]:
+    """A final exp, SiLU or the like runs faster over the whole band than over each tile, if the band has no gaps."""
+    *terms, last = producer.epilogue.terms
+    if (
+        last.op in TRANSCENDENTAL
+        and last.arguments == (len(terms) - 1,)
+        and producer.columns % producer.tile.width == 0
+    ):
+        return replace(producer, epilogue=Expr(tuple(terms))), last.op
+    return producer, None
+
+
 def write_banded(c: Writer, unit: Unit, kernel: Banded) -> int:
-    producer, consumer, tile = kernel.producer, kernel.consumer, kernel.producer.tile
+    (producer, activation), consumer, tile = without_activation(kernel.producer), kernel.consumer, kernel.producer.tile
     samples, height, width, channels = consumer.image
     grid = (samples, ceil_div(consumer.shape[1], kernel.band), ceil_div(channels, tile.width))
     sample, band, panel = digits("task", grid)
@@ -45,6 +61,11 @@ def write_banded(c: Writer, unit: Unit, kernel: Banded) -> int:
             return f"{name}(a, b, {out}, in, 0, {row}, {column}, {ahead(producer, share, index, first)});"
 
         each_tile(c, tile, extent(producer.rows), first, last, call)
+        if activation:
+            vectors = times(f"{last} - {first}", tile.line * tile.width // unit.target.lanes)
+            c.line(
+                f"ts_{activation.name.lower()}_all((vec *)scratch, (int)({vectors} / {tile_count(tile, tile.line)}));"
+            )
         with c.loop("y", stop, start) as y:
             filter_ = f"in[{kernel.producer_inputs}]"
             write_row(c, unit, consumer, Source(tile.width, columns), "scratch", top, filter_, (sample, y, column))

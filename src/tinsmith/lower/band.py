@@ -14,9 +14,8 @@ SHORTEST_BAND = 4  # Neighbouring bands compute the rows they share twice.
 
 def banded(producer: Contraction, consumer: Sliding, producer_inputs: int, target: Target) -> Banded | None:
     _, height, width, channels = consumer.image
-    if producer.columns != channels or extent(producer.rows) != extent(producer.axes) or not producer.packed:
-        return None
-    if producer.paired:
+    by_pixel = producer.columns == channels and extent(producer.rows) == extent(producer.axes)
+    if not by_pixel or not producer.packed or producer.paired:
         return None
     window, tile, run = consumer.window, producer.tile, even_run(producer.rows)
     # Each panel reads the band of the producer's input again, so that band shares L2 with the scratch.
