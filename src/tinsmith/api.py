@@ -7,12 +7,14 @@ from os import PathLike
 from numpy.typing import ArrayLike
 
 from tinsmith import compiler
+from tinsmith.batching import MicroBatched, independent_pair
 from tinsmith.emit.files import write_library
 from tinsmith.emit.library import library
 from tinsmith.errors import TinsmithError
 from tinsmith.feeds import TensorSpec, checked
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
+from tinsmith.passes.rebatch import rebatch
 from tinsmith.runtime.executable import Executable
 from tinsmith.sources import Shapes, Source, open_source
 from tinsmith.target import resolve
@@ -33,8 +35,29 @@ class Model:
             name: TensorSpec((None, *node.shape[1:]) if name in source.batched else node.shape, node.dtype)
             for name, node in zip(graph.input_names, graph.inputs, strict=True)
         }
-        self._single = compiler.build(graph, threads, winograd)
-        self._batched = lru_cache(BATCH_SIZES_KEPT)(lambda size: compiler.build(source.graph(size), threads, winograd))
+        self._sized = lru_cache(BATCH_SIZES_KEPT)(lambda size: compiler.build(source.graph(size), threads, winograd))
+        program = compiler.plan(graph, threads=threads, winograd=winograd)
+        sample = rebatch(graph, 1) if program.arena_bytes > program.target.l2_bytes else None
+        # `_executable` is for the graph as it is, or for one sample of a fixed batch that would not stay in cache.
+        self._executable = compiler.build(sample, threads, winograd) if sample else Executable(program)
+        self._whole = MicroBatched(graph, self._executable, threads, winograd) if sample else self._executable
+
+    @cached_property
+    def _pair(self) -> Graph | None:
+        every_input = self._source.batched and self._source.batched == self.inputs.keys()
+        return independent_pair(self._source.graph) if every_input else None
+
+    @property
+    def batchable(self) -> bool:
+        """Whether the batch is open and each sample's result depends on that sample alone.
+
+        Then one compiled model takes every batch size. Otherwise each new size is compiled when it first comes.
+        """
+        return self._pair is not None
+
+    @cached_property
+    def _any_batch(self) -> MicroBatched | None:
+        return MicroBatched(self._pair, self._executable, self.threads, self._winograd) if self._pair else None
 
     @cached_property
     def outputs(self) -> Mapping[str, TensorSpec]:
@@ -54,7 +77,7 @@ class Model:
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the graph's order. They are new arrays, which no later call changes."""
         arrays, batch = checked(feeds, self.inputs)
-        executable = self._single if batch == 1 else self._batched(batch)
+        executable = self._whole if batch == 1 else self._any_batch or self._sized(batch)
         return dict(zip(self._graph.outputs, executable.run(arrays), strict=True))
 
     def export(
@@ -76,8 +99,8 @@ class Model:
 
 
 def executable_of(model: Model) -> Executable:
-    """For a batch of 1."""
-    return model._single
+    """For the graph as a whole, with an open batch at 1."""
+    return model._executable if model._whole is model._executable else model._sized(1)
 
 
 def load_graph(source: object, shapes: Shapes | None = None) -> Graph:

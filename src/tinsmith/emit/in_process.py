@@ -2,15 +2,9 @@
 
 from tinsmith.emit.network import INCLUDES, Network, c_file
 from tinsmith.kernels.writer import KERNEL_PARAMETERS
-from tinsmith.lower.program import Program
+from tinsmith.lower.program import FIRST_INPUT, Program
 
 MOST_THREADS = 256
-
-RUN = """
-int tinsmith_run(void *const *bases, const ts_workers *workers, int first, int last) {
-    return ts_run_steps(ts_steps, first, last, bases, workers);
-}
-"""
 
 POOL = """
 static ts_pool pool;
@@ -29,7 +23,9 @@ def model_source(program: Program) -> str:
         head = f'__attribute__((visibility("hidden"))) int shared_{name}({KERNEL_PARAMETERS})'
         lines += [f"{head};", f"#if {index} % TS_PARTS == TS_PART"]
         lines += [f"{head} {{ return {name}(output, in, scratch, task); }}", "#endif"]
-    return "\n".join([*lines, "#if TS_PART == 0", network.table("shared_{}"), RUN, "#endif\n"])
+    lines += ["#if TS_PART == 0", network.table("shared_{}"), f"#define TS_STEPS {len(program.steps)}"]
+    lines += [f"#define TS_BASES {FIRST_INPUT + len(program.inputs) + len(program.outputs)}"]
+    return "\n".join([*lines, f"#define TS_ARENA_BYTES {program.arena_bytes}", c_file("entries.h"), "#endif\n"])
 
 
 def pool_source() -> str:

@@ -31,11 +31,12 @@ class Workers(ctypes.Structure):
 class Context:
     """The memory of one run at a time."""
 
-    def __init__(self, program: Program, weights: Array) -> None:
-        self.memory = allocate(program.arena_bytes + program.threads * program.scratch_bytes)
+    def __init__(self, executable: "Executable", size: int, scratch_start: int, threads: int) -> None:
+        program, weights = executable.program, executable.weights
+        self.memory = allocate(size)
         self.bases = (ctypes.c_void_p * (FIRST_INPUT + len(program.inputs) + len(program.outputs)))()
         self.bases[ARENA], self.bases[WEIGHTS] = self.memory.ctypes.data, weights.ctypes.data
-        self.workers = Workers(scratch=self.memory.ctypes.data + program.arena_bytes, threads=program.threads)
+        self.workers = Workers(scratch=self.memory.ctypes.data + scratch_start, threads=threads)
         self.workers_address = ctypes.addressof(self.workers)
 
 
@@ -46,6 +47,11 @@ def pointer(array: Array, spec: Placeholder) -> int:
         wanted = f"a contiguous {spec.dtype}{list(spec.shape)}"
         raise InputError(f"The input {spec.name!r} must be {wanted}, not {array.dtype}{list(array.shape)}.")
     return array.ctypes.data
+
+
+def raise_if(failed: int) -> None:
+    if failed:
+        raise InputError("An index is out of range for the tensor that it selects from.")
 
 
 class Bound:
@@ -63,7 +69,9 @@ class Bound:
         try:
             return self._idle.pop()
         except IndexError:
-            context = Context(self._program, self._executable.weights)
+            program = self._program
+            size = program.arena_bytes + program.threads * program.scratch_bytes
+            context = Context(self._executable, size, program.arena_bytes, program.threads)
             for base, address in self._fixed:
                 context.bases[base] = address
             return context
@@ -85,8 +93,7 @@ class Bound:
             failed = run(bases, context.workers_address, len(times), len(times) + 1)
             times.append(time.perf_counter() - start)
         self._idle.append(context)
-        if failed:
-            raise InputError("An index is out of range for the tensor that it selects from.")
+        raise_if(failed)
         return outputs
 
 
@@ -96,7 +103,8 @@ class Executable:
         with ThreadPoolExecutor(1) as background:  # The weights are packed while the C compiler runs.
             library = background.submit(compiled, model_source(program))
             self.weights = program.prepare(allocate(program.weight_bytes))
-        self.entry = ctypes.CDLL(str(library.result())).tinsmith_run
+        self.library = ctypes.CDLL(str(library.result()))
+        self.entry = self.library.tinsmith_run
         self.entry.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
         self._call = Bound(self, {})
 

@@ -10,6 +10,7 @@ from tinsmith.errors import InputError, ModelError, UnsupportedError
 from tinsmith.ir import Graph, Node, build
 from tinsmith.ir.dtype import FLOAT32, Array
 from tinsmith.tensor.recording import Recording, training_mode
+from tinsmith.tensor.storage import Storage
 from tinsmith.tensor.tensor import Tensor
 from tinsmith.tensor.types import default_dtype
 from tinsmith.tensor.walk import paths
@@ -47,10 +48,11 @@ def named_outputs(result: object) -> dict[str, Node]:
     return {name: value.node for name, value in named.items()}
 
 
-def trace(function: object, shapes: Mapping[str, Example] | None) -> Graph:
+def trace(function: object, shapes: Mapping[str, Example] | None, captured: dict[Storage, Node] | None = None) -> Graph:
     """Call `function` in inference mode, with one positional argument for each entry of `shapes`.
 
-    The tensors that it reads from elsewhere become PARAMETER nodes, which hold their present values.
+    The tensors that it reads from elsewhere become PARAMETER nodes, which hold their present values. Traces that share
+    one `captured` dict share those nodes, and so the values from the first trace.
     """
     forward = forward_of(function)
     inputs = tuple(placeholder_like(name, example) for name, example in (shapes or {}).items())
@@ -60,6 +62,7 @@ def trace(function: object, shapes: Mapping[str, Example] | None) -> Graph:
         raise InputError(f"shapes must have one entry for each argument of the model: {error}.") from None
 
     recording = Recording(paths(function), snapshot=True)
+    recording.read = {} if captured is None else captured
     with recording.activate(), training_mode(False):
         outputs = named_outputs(forward(*map(Tensor.from_node, inputs)))
     if recording.written:
