@@ -30,8 +30,11 @@ class Target:
 
 
 def microcontroller(name: str) -> Target:
-    """Its "caches" steer the plan towards little RAM: a tiny L2 gives the shortest bands, and as all memory is as near as
-    L1, nothing is copied to be read faster. Tiles for half of the 32 registers take half of the flash."""
+    """Its figures steer the plan towards little RAM and flash, and describe no real cache.
+
+    A tiny L2 gives the shortest bands. With all memory as near as L1, nothing is copied in order to be read faster.
+    Tiles for half of the 32 registers have half as many instructions.
+    """
     return Target(name, "scalar", lanes=1, registers=16, l1_bytes=KIB**3, l2_bytes=KIB, has_threads=False)
 
 
