@@ -5,7 +5,9 @@ from tinsmith import nn as nn
 from tinsmith import train as train
 from tinsmith.api import Model as Model
 from tinsmith.api import compile as compile
+from tinsmith.emit.apps.preprocessing import Preprocessing as Preprocessing
 from tinsmith.errors import TinsmithError as TinsmithError
+from tinsmith.saving import save_package as save_package
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor
 from tinsmith.tensor import jit as jit

@@ -1,25 +1,18 @@
 """Turns whatever `compile` is given into graphs."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from tinsmith.errors import InputError
-from tinsmith.ir import Graph, Op
-from tinsmith.ir.rewrite import substitute
+from tinsmith.formats import package
+from tinsmith.ir import Graph, Node
 from tinsmith.tensor.trace import trace
 
 Shapes = Mapping[str, Any]  # For each input, its sizes or an example array.
-
-
-@dataclass(frozen=True)
-class Source:
-    """`graph(batch)` is the model with that size for the open first dimension of the inputs in `batched`."""
-
-    graph: Callable[[int], Graph]
-    batched: frozenset[str] = frozenset()
+Source = package.Package  # Whatever its origin, an opened model is what a package holds.
 
 
 def is_open(shape: object) -> bool:
@@ -47,22 +40,31 @@ def from_onnx(source: Any, shapes: Shapes) -> Source:
     return Source(lambda batch: model.graph(with_batch(wanted, batch)), batched(wanted))
 
 
+def from_package(stored: Source, shapes: Shapes) -> Source:
+    """`shapes` can only fix an open batch."""
+    single = stored.graph(1)
+    known: dict[str, tuple[int | None, ...]] = {node.attrs.name: node.shape for node in single.inputs}
+    known |= {name: (None, *known[name][1:]) for name in stored.batched}
+    sizes = set()
+    for name, example in shapes.items():
+        if name not in known:
+            raise InputError(f"The model has no input {name!r}. Its inputs: {', '.join(map(repr, known))}.")
+        shape, rest = tuple(getattr(example, "shape", example)), int(name in stored.batched)
+        if len(shape) != len(known[name]) or shape[rest:] != known[name][rest:]:
+            raise InputError(f"The input {name!r} must have shape {list(known[name])}, not {list(shape)}.")
+        sizes |= set(shape[:rest])
+    if len(sizes) > 1:
+        raise InputError(f"The inputs must have one batch size, not {' and '.join(map(str, sizes))}.")
+    if sizes <= {None}:
+        return stored
+    fixed = stored.graph(sizes.pop())
+    return replace(stored, graph=lambda _: fixed, batched=frozenset())
+
+
 def from_tensors(function: object, shapes: Shapes) -> Source:
-    first = trace(function, with_batch(shapes, 1))
-    weights = [node for node in first.nodes if node.op is Op.PARAMETER]
-
-    def graph(batch: int) -> Graph:
-        """Another batch size traces again, but keeps the weights that the model had when it was compiled."""
-        if batch == 1:
-            return first
-        again = trace(function, with_batch(shapes, batch))
-        later = [node for node in again.nodes if node.op is Op.PARAMETER]
-        if [node.shape for node in later] != [node.shape for node in weights]:
-            raise InputError(f"The model uses other weights for a batch of {batch}. Compile it for that size.")
-        results = substitute(again.results, dict(zip(later, weights, strict=True)))
-        return again.with_results(dict(zip(again.results, results, strict=True)))
-
-    return Source(graph, batched(shapes))
+    """Each batch size traces again, but keeps the weights that the model had when it was first traced."""
+    captured: dict[Any, Node] = {}
+    return Source(lambda batch: trace(function, with_batch(shapes, batch), captured), batched(shapes))
 
 
 def is_instance(value: object, module: str, *path: str) -> bool:
@@ -78,6 +80,10 @@ def open_source(source: object, shapes: Shapes | None) -> Source:
         raise InputError(f"shapes must map each input's name to its shape, such as {{'input': {shapes!r}}}.")
     if isinstance(source, Graph):
         return Source(lambda _: source)
+    if isinstance(source, Source):
+        return from_package(source, shapes or {})
+    if isinstance(source, str | PathLike) and package.is_package(source):
+        return from_package(package.read(source), shapes or {})
     if isinstance(source, str | PathLike) or is_instance(source, "onnx", "ModelProto"):
         return from_onnx(source, shapes or {})
     if is_instance(source, "torch", "nn", "Module"):

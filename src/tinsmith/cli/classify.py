@@ -15,7 +15,7 @@ from tinsmith.errors import InputError, ModelError
 def classify(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="The photographs.")],
     model: Annotated[
-        str, typer.Option(metavar="NAME", help="resnet18, resnet34, resnet50, or efficientnet-b0 to efficientnet-b7.")
+        str, typer.Option(metavar="NAME", help="A package, resnet18, 34 or 50, or efficientnet-b0 to efficientnet-b7.")
     ] = "efficientnet-b0",
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,

@@ -9,7 +9,8 @@ from tinsmith import api
 from tinsmith.cli import terminal
 from tinsmith.emit.apps.preprocessing import Preprocessing
 from tinsmith.errors import InputError, ModelError
-from tinsmith.ir.dtype import Shape
+from tinsmith.formats import package
+from tinsmith.ir.dtype import FLOAT32, Shape
 from tinsmith.ir.graph import Graph
 from tinsmith.models import imagenet, zoo
 
@@ -37,15 +38,16 @@ def load(name: str, checkpoint: Path | None, shapes: Mapping[str, Shape]) -> Sou
     if create := zoo.find(name):
         network = create().load_from_pretrained(checkpoint)
         return Source(name, api.load_graph(network, shapes or {"input": network.preprocessing.shape}))
-    _require_file(name)
-    if checkpoint:
-        raise InputError(f"--checkpoint is for named models, such as resnet18. {name} holds its own weights.")
+    require_file(name)
+    _refuse_checkpoint(name, checkpoint)
     return Source(name, api.load_graph(name, shapes or None))
 
 
 def load_classifier(name: str, checkpoint: Path | None) -> tuple[Source, Classifier]:
     if not (create := zoo.find(name)):
-        _require_file(name)
+        require_file(name)
+        if package.is_package(name):
+            return _packaged_classifier(name, checkpoint)
         raise ModelError(
             f"{name}: an ONNX file does not say what its labels are, or how to prepare an image. Name a model, "
             "such as resnet18, or give this one arrays with `tinsmith run`."
@@ -55,7 +57,23 @@ def load_classifier(name: str, checkpoint: Path | None) -> tuple[Source, Classif
     return Source(name, graph), Classifier(imagenet.labels(), network.preprocessing)
 
 
-def _require_file(name: str) -> None:
+def _packaged_classifier(name: str, checkpoint: Path | None) -> tuple[Source, Classifier]:
+    _refuse_checkpoint(name, checkpoint)
+    stored = package.read(name)
+    graph = stored.graph(1)
+    if stored.labels is None or stored.preprocessing is None:
+        raise ModelError(f"{name} has no labels, or does not say how to prepare an image. Use `tinsmith run`.")
+    if graph.inputs[0].shape[0] != 1 or [(x.size, x.dtype) for x in graph.results] != [(len(stored.labels), FLOAT32)]:
+        raise ModelError(f"{name} does not turn one image into one float32 score for each label. Use `tinsmith run`.")
+    return Source(name, graph), Classifier(stored.labels, stored.preprocessing)
+
+
+def _refuse_checkpoint(name: str, checkpoint: Path | None) -> None:
+    if checkpoint:
+        raise InputError(f"--checkpoint is for named models, such as resnet18. {name} holds its own weights.")
+
+
+def require_file(name: str) -> None:
     if Path(name).exists():
         return
     if Path(name).suffix or len(Path(name).parts) > 1:

@@ -37,13 +37,21 @@ def read_image(path: str | os.PathLike[str]) -> Image.Image:
 
 def preprocess(image: Image.Image, preprocessing: Preprocessing) -> Array:
     """A float32 array of shape `preprocessing.shape`, from an RGB image."""
+    return normalised(cropped(image, preprocessing)[None], preprocessing)
+
+
+def cropped(image: Image.Image, preprocessing: Preprocessing) -> Array:
+    """The levels that the network sees, as uint8 [channels, size, size]."""
     size = preprocessing.size
     width, height = (preprocessing.resize * side // min(image.size) for side in image.size)
     left, top = round((width - size) / 2), round((height - size) / 2)
-    cropped = image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size))
-    mean, std = np.array([preprocessing.mean, preprocessing.std], np.float32)
-    pixels = (np.asarray(cropped, np.float32) / 255 - mean) / std
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
+    square = image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size))
+    return np.atleast_3d(square.convert("L") if len(preprocessing.mean) == 1 else square).transpose(2, 0, 1)
+
+
+def normalised(levels: Array, preprocessing: Preprocessing) -> Array:
+    mean, std = np.array([preprocessing.mean, preprocessing.std], np.float32)[..., None, None]
+    return np.ascontiguousarray((levels.astype(np.float32) / 255 - mean) / std)
 
 
 def _check_size(width: int, height: int) -> None:

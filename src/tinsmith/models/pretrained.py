@@ -4,7 +4,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from tinsmith.emit.apps.preprocessing import Preprocessing
 from tinsmith.errors import DownloadError, ModelError
@@ -25,6 +25,7 @@ class Release:
 
 class PretrainedClassifier(ABC):
     _release: Release
+    _head: ClassVar[str]  # The attribute that holds the last Linear layer.
 
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from tinsmith.errors import InputError, ShapeError
-from tinsmith.ir import Graph, Op, build
+from tinsmith.grad import gradients
+from tinsmith.ir import Graph, Node, Op, build
 from tinsmith.ir.rewrite import substitute
 from tinsmith.tensor import Tensor
 from tinsmith.tensor.effects import replaced
@@ -13,6 +14,31 @@ def weight_names(graph: Graph) -> list[str]:
     """The names of the float PARAMETERs, in order of use. They may include statistics, which must not be trained."""
     weights = (node for node in graph.nodes if node.op is Op.PARAMETER and node.dtype.kind == "f")
     return list(dict.fromkeys(node.attrs.name for node in weights if node.attrs.name))
+
+
+def _source(node: Node) -> Node:
+    while node.op in (Op.RESHAPE, Op.CAST):
+        node = node.inputs[0]
+    return node
+
+
+def _running_statistics(graph: Graph) -> set[Node]:
+    """The mean and the variance of each `build.batch_norm`: mean * (scale / sqrt(variance + epsilon))."""
+    found = set()
+    for node in graph.nodes:
+        if node.op is Op.MUL and node.static:
+            mean, factor = map(_source, node.inputs)
+            if factor.op is Op.DIV and (root := _source(factor.inputs[1])).op is Op.SQRT:
+                found |= {mean, *map(_source, root.inputs[0].inputs)} if root.inputs[0].op is Op.ADD else set()
+    return found
+
+
+def trainable_names(graph: Graph) -> list[str]:
+    """The weights that have a gradient, but for batch norm's statistics."""
+    weights = [node for node in graph.nodes if node.op is Op.PARAMETER and node.dtype.kind == "f"]
+    reached = {node for output in graph.outputs.values() for node in gradients(output, output, weights)}
+    names = {node.attrs.name for node in reached - _running_statistics(graph)}
+    return [name for name in weight_names(graph) if name in names]
 
 
 class GraphModel:
@@ -37,5 +63,10 @@ class GraphModel:
 
     def graph(self) -> Graph:
         """The original graph, with the weights as they are now."""
+        return self.with_weights(self._graph)
+
+    def with_weights(self, graph: Graph) -> Graph:
+        """Another graph of the same model, such as one for another batch size, with the weights as they are now."""
         now = {name: build.parameter(tensor.value(), name) for name, tensor in self.weights.items()}
-        return replaced(self._graph, {node: now[node.attrs.name] for node in self._nodes})
+        stale = (node for node in graph.nodes if node.op is Op.PARAMETER and node.attrs.name in now)
+        return replaced(graph, {node: now[node.attrs.name] for node in stale})

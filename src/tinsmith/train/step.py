@@ -70,7 +70,7 @@ def named_state(model: object, optimizer: Optimizer) -> dict[str, Storage]:
 class TrainingGraphs:
     """Both graphs end their inputs with all of `state`, in its order and under its names.
 
-    The state is whatever a step changes, and a rate without a schedule. Frozen tensors are PARAMETERs.
+    The state is whatever a step changes. Frozen tensors, and a rate without a schedule, are PARAMETERs.
     """
 
     step: Graph  # "input", "target", state -> "loss", and "accuracy" for class labels; it has `updates`.
@@ -108,8 +108,7 @@ def training_graphs(
     if predicting.written:
         raise ModelError("The model changes state or draws random numbers in inference mode, which an export cannot.")
 
-    settable = [optimizer.lr] if optimizer.schedule is None else []
-    state = {tensor: stepping.entry_node(tensor) for tensor in (*stepping.written, *settable)}
+    state = {tensor: stepping.entry_node(tensor) for tensor in stepping.written}
     updates = {state[tensor].attrs.name: node for tensor, node in stepping.written.items()}
 
     def over_state(recording: Recording, graph: Graph) -> Graph:

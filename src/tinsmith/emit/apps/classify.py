@@ -47,10 +47,11 @@ def _settings(target: str, labels: Sequence[str], preprocessing: Preprocessing) 
 #define CLASSIFY_TARGET {c_string(target)}
 #define IMAGE_MAX_PIXELS {MAX_PIXELS}
 #define IMAGE_MAX_ASPECT {MAX_ASPECT}
+#define INPUT_CHANNELS {len(preprocessing.mean)}
 #define INPUT_SIZE {preprocessing.size}
 #define INPUT_RESIZE {preprocessing.resize}
 #define CLASS_COUNT {len(labels)}
-static const float input_mean[3] = {{{mean}}}, input_std[3] = {{{std}}};
+static const float input_mean[INPUT_CHANNELS] = {{{mean}}}, input_std[INPUT_CHANNELS] = {{{std}}};
 static const char *const class_labels[CLASS_COUNT] = {{
 {names}}};
 """

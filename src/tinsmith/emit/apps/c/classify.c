@@ -2,7 +2,7 @@
  * Needs the network (prefix `net`), image.c, resize.c, CLASS_COUNT and class_labels. */
 
 static net_context classify_context;
-static float classify_input[3 * INPUT_SIZE * INPUT_SIZE], classify_scores[CLASS_COUNT];
+static float classify_input[INPUT_CHANNELS * INPUT_SIZE * INPUT_SIZE], classify_scores[CLASS_COUNT];
 
 /* `path` is NULL for standard input. */
 static const char *classify_read(const char *path) {

@@ -1,6 +1,6 @@
 /* Scales, crops and normalises an image. Networks are trained on Pillow's bicubic resize, so this rounds where it
  * does: weights to 22 bits, and levels to 8 bits after each of two passes, the horizontal one first.
- * Needs image.c, INPUT_SIZE, INPUT_RESIZE, input_mean and input_std. */
+ * Needs image.c, INPUT_CHANNELS, INPUT_SIZE, INPUT_RESIZE, input_mean and input_std. */
 #include <math.h>
 
 #define RESIZE_BITS 22
@@ -60,13 +60,15 @@ static void resize_passes(const image_view *image, const resize_axis *across, co
         for (int x = 0; x < INPUT_SIZE; x++) {
             uint8_t pixel[3];
             resize_pixel(down, y, (const uint8_t *)narrow + 3 * x, (ptrdiff_t)sizeof *narrow, pixel);
-            for (int channel = 0; channel < 3; channel++)
+            if (INPUT_CHANNELS == 1) /* Luma, with weights of 0.299, 0.587 and 0.114 in 16 bits. */
+                pixel[0] = (uint8_t)((19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 0x8000) >> 16);
+            for (int channel = 0; channel < INPUT_CHANNELS; channel++)
                 input[(channel * INPUT_SIZE + y) * INPUT_SIZE + x] =
                     (pixel[channel] / 255.0f - input_mean[channel]) / input_std[channel];
         }
 }
 
-/* Fills input[3][INPUT_SIZE][INPUT_SIZE]. */
+/* Fills input[INPUT_CHANNELS][INPUT_SIZE][INPUT_SIZE]. */
 static const char *resize_to_input(const image_view *image, float *input) {
     int shorter_side = image->width < image->height ? image->width : image->height;
     resize_axis across = {0}, down = {0};

@@ -1,0 +1,1 @@
+"""Stored formats. Each has a version, and a frozen fixture among the tests."""

@@ -1,0 +1,157 @@
+"""A portable graph as JSON, whose arrays are kept apart under names."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tinsmith.errors import ModelError, ShapeError, UnsupportedError
+from tinsmith.formats.records import LARGEST_INTEGER, PER_ROW, from_json, to_json
+from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.dtype import Array, DType, Shape
+from tinsmith.ir.graph import topological
+from tinsmith.ir.node import origin
+from tinsmith.ir.op import Convolution, Data, Normalization, Padding, Placeholder, Window
+from tinsmith.ir.ops import make
+
+Json = dict[str, Any]
+MAX_NODES, MAX_RANK = 1_000_000, 32
+PROBES = (2, 3, 61)  # Batch sizes. At 1, the builders leave out nodes that the others need.
+
+# The operations, by their count of inputs (None for any) and the type of their attributes.
+_FAMILIES: list[tuple[int | None, Any, str]] = [
+    (0, Placeholder, "input"),
+    (0, str, "parameter constant"),
+    (1, None, "neg abs relu exp log sqrt sigmoid silu tanh erf sin cos atan floor ceil round not"),
+    (1, None, "argmax argsort cumsum"),
+    (1, DType, "cast"),
+    (1, Shape, "reshape broadcast transpose sum product max min"),
+    (1, tuple[range, ...], "slice"),
+    (1, Padding, "pad"),
+    (1, Window, "max_pool sum_pool"),
+    (1, int, "softmax log_softmax"),
+    (1, Normalization, "normalize"),
+    (1, bool, "gelu"),
+    (2, None, "add sub mul div fmod pow maximum minimum and or xor shift_left shift_right equal less less_equal"),
+    (2, None, "matmul"),
+    (2, int, "gather"),
+    (2, Convolution, "conv conv_input_gradient conv_filter_gradient"),
+    (2, Window, "max_pool_gradient"),
+    (3, None, "where"),
+    (3, Op | None, "scatter"),
+    (None, int, "concat"),
+]
+FORMS = {name: (Op[name.upper()], count, kind) for count, kind, names in _FAMILIES for name in names.split()}
+_STORED = (Op.PARAMETER, Op.CONSTANT)
+
+
+class Arrays:
+    """Gives each array a name of its own. Graphs that are written with one of these share their equal arrays."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, Array] = {}
+        self._by_identity: dict[Data, str] = {}
+        self._by_content: dict[object, str] = {}
+
+    def name(self, data: Data) -> str:
+        if data not in self._by_identity:
+            array = np.asarray(data.array, order="C")
+            content = data.name, array.dtype, array.shape, hashlib.sha256(array.data).digest()
+            if content not in self._by_content:
+                name = data.name or f"constant.{len(self.named)}"
+                while name in self.named or name == "__metadata__":  # safetensors keeps that one for itself.
+                    name += "_"
+                self.named[name], self._by_content[content] = array, name
+            self._by_identity[data] = self._by_content[content]
+        return self._by_identity[data]
+
+
+def encode(graph: Graph, arrays: Arrays) -> Json:
+    """Nodes refer to earlier ones by position. The graph's inputs come first, in calling order."""
+    if graph.updates:
+        raise UnsupportedError("A package holds a model without state, and this graph updates its inputs.")
+    positions = {node: index for index, node in enumerate(topological([*graph.inputs, *graph.results]))}
+
+    def entry(node: Node) -> Json:
+        attributes = arrays.name(node.attrs) if node.op in _STORED else to_json(node.attrs)
+        inputs = [positions[source] for source in node.inputs]
+        fields = {"inputs": inputs or None, "attributes": attributes, "origin": node.origin or None}
+        return {"op": to_json(node.op)} | {key: value for key, value in fields.items() if value is not None}
+
+    return {"nodes": list(map(entry, positions)), "outputs": {name: positions[x] for name, x in graph.outputs.items()}}
+
+
+def encode_for_any_batch(graph_for: Callable[[int], Graph], arrays: Arrays) -> Json:
+    """One graph for all batch sizes, if those of `PROBES` differ only in sizes that are multiples of the batch."""
+
+    def merged(*values: Any) -> Any:
+        first = values[0]
+        if all(value == first for value in values):
+            return first
+        if all(type(value) is type(first) for value in values):
+            if isinstance(first, int) and values == tuple(first // PROBES[0] * batch for batch in PROBES):
+                return {PER_ROW: first // PROBES[0]}
+            if isinstance(first, list) and all(len(value) == len(first) for value in values):
+                return list(map(merged, *values))
+            if isinstance(first, dict) and all(value.keys() == first.keys() for value in values):
+                return {key: merged(*(value[key] for value in values)) for key in first}
+        raise UnsupportedError("The model's operations change with the size of the batch. Give its shapes a fixed one.")
+
+    description: Json = merged(*(encode(graph_for(batch), arrays) for batch in PROBES))
+    return description
+
+
+def _earlier(nodes: list[Node], positions: Any) -> list[Node]:
+    if not isinstance(positions, list) or not all(type(at) is int and 0 <= at < len(nodes) for at in positions):
+        raise ModelError("it refers to a node that does not come before it")
+    return [nodes[position] for position in positions]
+
+
+def _axes(op: Op, attributes: Any) -> tuple[int, ...]:
+    """Those that the shape rules take on trust."""
+    if op in (Op.GATHER, Op.CONCAT, Op.SOFTMAX, Op.LOG_SOFTMAX):
+        return (attributes,)
+    return attributes.axes if op is Op.NORMALIZE else (0,) if op in (Op.ARGSORT, Op.CUMSUM) else ()
+
+
+def _node(entry: Any, nodes: list[Node], arrays: Mapping[str, Data], batch: int) -> Node:
+    if not isinstance(entry, dict) or from_json(str, entry.get("op")) not in FORMS:
+        raise ModelError("its operation is not one that this release of tinsmith knows")
+    op, count, kind = FORMS[entry["op"]]
+    inputs = _earlier(nodes, entry.get("inputs", []))
+    if len(inputs) != (max(len(inputs), 1) if count is None else count):
+        raise ModelError(f"{entry['op']} cannot take {len(inputs)} inputs")
+    attributes = kind and from_json(kind, entry.get("attributes"), batch)
+    if op in _STORED:
+        if attributes not in arrays:
+            raise ModelError(f"the weights lack {attributes!r}")
+        attributes = arrays[attributes]
+    if (axes := _axes(op, attributes)) and axes != tuple(sorted(set(build.axis_indices(axes, inputs[0].rank)))):
+        raise ModelError(f"{list(axes)} are not axes in order")
+    with origin(from_json(str, entry.get("origin", ""))):
+        node = make(op, inputs, attributes)
+    if min(node.shape, default=0) < 0 or node.rank > MAX_RANK or math.prod(filter(None, node.shape)) > LARGEST_INTEGER:
+        raise ModelError(f"its shape is negative, or past the limit of {MAX_RANK} axes or {LARGEST_INTEGER:,} elements")
+    return node
+
+
+def decode(description: Any, arrays: Mapping[str, Data], batch: int = 1) -> Graph:
+    """Every shape is inferred anew, so a graph that loads is as sound as one that was just built."""
+    match description:
+        case {"nodes": list(entries), "outputs": dict(outputs)} if outputs:
+            if len(entries) > MAX_NODES:
+                raise ModelError(f"its graph is past the limit of {MAX_NODES:,} nodes")
+        case _:
+            raise ModelError("its graph has no nodes or no outputs")
+    nodes: list[Node] = []
+    for entry in entries:
+        try:
+            nodes.append(_node(entry, nodes, arrays, batch))
+        except (ModelError, ShapeError, ArithmeticError, IndexError) as error:
+            raise ModelError(f"node {len(nodes)} is wrong: {str(error).rstrip('.')}") from None
+    inputs = tuple(node for node in nodes if node.op is Op.INPUT)
+    if len({node.attrs.name for node in inputs}) < len(inputs):
+        raise ModelError("two of its inputs have one name")
+    return Graph(inputs, dict(zip(outputs, _earlier(nodes, list(outputs.values())), strict=True)))
