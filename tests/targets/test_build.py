@@ -6,9 +6,12 @@ import subprocess
 import emulators
 import numpy as np
 import pytest
+from c_programs import require_decoder
 from command_line import tinsmith
+from PIL import Image
 
-from tinsmith import api, compiler
+from tinsmith import api, compiler, save_package
+from tinsmith.emit.apps.preprocessing import Preprocessing
 
 IDS, SCALE = np.array([2, 0], np.int64), np.array([0.5, 3], np.float32)
 ANSWER = [np.array([15, 30], np.float32), np.array([4, 0], np.int64)]
@@ -105,3 +108,13 @@ def test_a_mistake_is_named_and_nothing_is_written(arguments, message, folder):
     assert (result.status, result.output) == (1, "")
     assert message in result.errors.splitlines()[-1]
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_the_classify_program_is_built_at_once():
+    require_decoder()
+    preparation = Preprocessing(size=8, resize=8, mean=(0, 0, 0), std=(1, 1, 1))
+    shapes, labels = {"input": preparation.shape}, ["red", "green", "blue"]
+    save_package(lambda x: x.mean((2, 3)), "colours.tinsmith", shapes, labels=labels, preprocessing=preparation)
+    Image.new("RGB", (20, 30), (10, 200, 90)).save("leaf.png")
+    build("colours.tinsmith", "--app", "classify", "-o", "recognize")
+    assert subprocess.check_output(["./recognize", "leaf.png"]) == b"green\n"
