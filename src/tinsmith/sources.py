@@ -49,9 +49,9 @@ def from_package(stored: Source, shapes: Shapes) -> Source:
     for name, example in shapes.items():
         if name not in known:
             raise InputError(f"The model has no input {name!r}. Its inputs: {', '.join(map(repr, known))}.")
-        shape, rest = tuple(getattr(example, "shape", example)), int(name in stored.batched)
-        if len(shape) != len(known[name]) or shape[rest:] != known[name][rest:]:
-            raise InputError(f"The input {name!r} must have shape {list(known[name])}, not {list(shape)}.")
+        shape, rest = getattr(example, "shape", example), int(name in stored.batched)
+        if not isinstance(shape, Sequence) or len(shape) != len(known[name]) or (*shape[rest:],) != known[name][rest:]:
+            raise InputError(f"The input {name!r} must have shape {list(known[name])}, not {shape}.")
         sizes |= set(shape[:rest])
     if len(sizes) > 1:
         raise InputError(f"The inputs must have one batch size, not {' and '.join(map(str, sizes))}.")

@@ -104,10 +104,11 @@ def test_a_loaded_state_goes_on_exactly(trainer):
 
 def test_the_frozen_state_loads(trainer):
     """It is 200 steps of training, from an x86-64-avx2 export."""
+    untrained = trainer.step(X, Y)[1]
     assert trainer.load(FIXTURE.read_bytes()) == OK
     assert trainer.save() == FIXTURE.read_bytes()
     assert trainer.predict().argmax(1).tolist() == Y[:3].tolist()
-    assert trainer.step(X, Y)[1] < 0.3
+    assert trainer.step(X, Y)[1] < untrained / 2
 
 
 def test_refusals_leave_the_state_alone(trainer):

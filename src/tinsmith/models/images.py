@@ -46,7 +46,8 @@ def cropped(image: Image.Image, preprocessing: Preprocessing) -> Array:
     width, height = (preprocessing.resize * side // min(image.size) for side in image.size)
     left, top = round((width - size) / 2), round((height - size) / 2)
     square = image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size))
-    return np.atleast_3d(square.convert("L") if len(preprocessing.mean) == 1 else square).transpose(2, 0, 1)
+    levels = np.asarray(square.convert("L") if len(preprocessing.mean) == 1 else square)
+    return levels.reshape(size, size, -1).transpose(2, 0, 1)
 
 
 def normalised(levels: Array, preprocessing: Preprocessing) -> Array:

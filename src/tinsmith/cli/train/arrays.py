@@ -18,7 +18,7 @@ from tinsmith.sources import Source, open_source
 from tinsmith.tensor import Tensor
 from tinsmith.train.data import paired
 from tinsmith.train.graph_model import GraphModel, trainable_names
-from tinsmith.train.step import cross_entropy
+from tinsmith.train.step import cross_entropy, predict
 
 
 def _read(path: Path) -> list[Examples]:
@@ -73,8 +73,8 @@ class _InPieces:
         self.model, self.rows = model, rows
 
     def __call__(self, x: Tensor) -> Tensor:
-        results = [self.model(x[start : start + self.rows]) for start in range(0, len(x), self.rows)]
-        return Tensor.cat(*results)  # type: ignore[arg-type]
+        results = [predict(self.model, x[start : start + self.rows]) for start in range(0, len(x), self.rows)]
+        return Tensor.cat(*results)
 
 
 def prepare(name: str, path: Path, frozen: list[str], settings: Settings) -> Job:
