@@ -44,16 +44,16 @@ def batch_offset(kernel: Contraction, strides: Sequence[int], batch: str = "batc
     return offset(batch, tuple(kernel.axes[axis].size for axis in axes), tuple(strides[axis] for axis in axes))
 
 
-def row_offsets(c: Writer, block: Block, strides: Shape) -> list[str]:
-    """Where each row of the tile starts in a stream with these strides along the row axes."""
+def row_offsets(c: Writer, block: Block, strides: Shape) -> list[tuple[str, int]]:
+    """Where each row of the tile starts, as a variable and a number, in a stream with these strides along the rows."""
     sizes, (steps,) = coalesce(tuple(axis.size for axis in block.kernel.rows), [strides])
     if block.rows == math.prod(sizes):
-        return [offset(str(row), sizes, steps) for row in range(block.rows)]
+        return [("0", int(offset(str(row), sizes, steps))) for row in range(block.rows)]
     if sizes[-1] % block.kernel.tile.line == 0:
         first = offset("row", sizes, steps)
         first = first if first == "0" else c.let("ptrdiff_t", "first", first)
-        return [total(first, row * steps[-1]) for row in range(block.rows)]
-    return [c.let("ptrdiff_t", "row", offset(total("row", row), sizes, steps)) for row in range(block.rows)]
+        return [(first, row * steps[-1]) for row in range(block.rows)]
+    return [(c.let("ptrdiff_t", "row", offset(total("row", row), sizes, steps)), 0) for row in range(block.rows)]
 
 
 def multiply(c: Writer, block: Block, vectors: Vectors, a: Sequence[str], b: str, start: int) -> None:
@@ -92,10 +92,12 @@ def accumulate(c: Writer, block: Block, vectors: Vectors) -> None:
         outer_b = total(*(times(index, axis.b) for index, axis in zip(indices, axes, strict=True)))
 
         def run(k: str, offsets: Sequence[tuple[int, int]]) -> None:
-            here_a = c.let("const float *", "left", total("a", outer_a, times(k, unroll * inner.a)))
+            # With a variable in each index, gcc would give every load an address register of its own, and spill them.
+            step = total(outer_a, times(k, unroll * inner.a))
+            here_a = {row: c.let("const float *", "left", total("a", row, step)) for row in dict(rows)}
             here_b = c.let("const float *", "right", total("b", outer_b, times(k, unroll * inner.b)))
             for a, b in offsets:
-                multiply(c, block, vectors, [f"{here_a}[{total(row, a)}]" for row in rows], here_b, b)
+                multiply(c, block, vectors, [f"{here_a[row]}[{start + a}]" for row, start in rows], here_b, b)
 
         with c.loop("k", turns) as k:
             for start in range(0, stride, CACHE_LINE):
@@ -121,7 +123,7 @@ def finish(c: Writer, block: Block, vectors: Vectors) -> None:
 
     def locate(r: int, column: int, count: int, load: Load) -> Place:
         stride = load.view.strides[-1]
-        return Place(pointers[load], total(rows[load][r], column * stride), stride, count)
+        return Place(pointers[load], total(*rows[load][r], column * stride), stride, count)
 
     cells = [
         Cell(

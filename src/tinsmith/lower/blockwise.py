@@ -110,7 +110,8 @@ class Region:
 
     def body(self, rows: int) -> Graph:
         """The region for `rows` rows of one item of the batch."""
-        inputs, values = [], {}
+        inputs: list[Node] = []
+        values = {}
         for (key, operand), start in zip(self.operands.items(), self.starts, strict=False):
             inputs.append(memory := build.placeholder(str(len(inputs)), (operand.buffer.size,), operand.buffer.dtype))
             step = start.strides[-1] // memory.dtype.itemsize
