@@ -6,6 +6,7 @@ from tinsmith import train as train
 from tinsmith.api import Model as Model
 from tinsmith.api import compile as compile
 from tinsmith.errors import TinsmithError as TinsmithError
+from tinsmith.executor import Executor as Executor
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor
 from tinsmith.tensor import jit as jit

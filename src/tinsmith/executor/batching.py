@@ -1,0 +1,132 @@
+"""Turns feeds into rows of bytes, rows into a batch, and a batch's outputs into one answer for each request.
+
+Rows travel as bytes because NumPy lets go of the GIL for each copy of more than 500 elements. Among a thousand
+threads, getting it back costs far more than the copy.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tinsmith.api import Model
+from tinsmith.errors import InputError, ModelError
+from tinsmith.feeds import checked
+from tinsmith.ir.dtype import Array, Shape
+
+Feeds = Mapping[str, ArrayLike]
+Outputs = dict[str, Array]
+Function = Callable[[dict[str, Array]], Mapping[str, ArrayLike]]
+Layout = tuple[tuple[str, Shape, np.dtype[Any]], ...]  # Each input's name, the shape of one row, and its type.
+Rows = tuple[Layout, int, list[bytes]]  # Only rows of one layout share a batch. Then their count, and each input's.
+
+
+class Batcher:
+    """Where requests must not share a run, the whole of each counts as one row, and a batch holds one."""
+
+    def __init__(self, model: Model | Function, max_batch: int, buckets: Sequence[int]) -> None:
+        self._buckets = sorted(buckets)
+        self._inputs = model.inputs if isinstance(model, Model) else None
+        self._call: Function = model.run if isinstance(model, Model) else model
+        self._shared = not isinstance(model, Model) or (
+            getattr(model, "batchable", True) and all(spec.shape[:1] == (None,) for spec in model.inputs.values())
+        )
+        self.max_batch = max_batch if self._shared else 1
+        self._usual: Layout = ()
+        if self._inputs and self._shared:
+            self._usual = self.rows(self._zeros())[0] if not buckets else ()
+
+    def _zeros(self) -> dict[str, Array]:
+        return {
+            name: np.zeros([1 if size is None else size for size in spec.shape], spec.dtype)
+            for name, spec in (self._inputs or {}).items()
+        }
+
+    def warm_up(self) -> None:
+        """Only a compiled model says what it takes."""
+        if self._inputs is not None:
+            self._call(self._zeros())
+
+    def rows(self, feeds: Feeds) -> Rows:
+        """A checked copy, so that the caller may reuse its arrays at once."""
+        if type(feeds) is dict and len(feeds) == len(self._usual) > 0:  # One row that needs no conversion.
+            data = []
+            for name, shape, dtype in self._usual:
+                array = feeds.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or array.shape != (1, *shape):
+                    break
+                data.append(array.tobytes())
+            else:
+                return self._usual, 1, data
+        arrays = self._arrays(feeds)
+        count = self._count(arrays) if self._shared else 1
+        layout = tuple((name, array.shape[self._shared :], array.dtype) for name, array in arrays.items())
+        return layout, count, [array.tobytes() for array in arrays.values()]
+
+    def _arrays(self, feeds: Feeds) -> dict[str, Array]:
+        if not isinstance(feeds, Mapping):
+            raise InputError(f"A request is a dict from input name to array, not {type(feeds).__name__}.")
+        if self._buckets:
+            feeds = {name: self._padded(name, _numbers(name, value)) for name, value in feeds.items()}
+        if self._inputs is None:
+            return {name: _numbers(name, feeds[name]) for name in sorted(feeds, key=str)}
+        return dict(zip(self._inputs, checked(feeds, self._inputs)[0], strict=True))
+
+    def _padded(self, name: str, array: Array) -> Array:
+        if array.ndim < 2:
+            return array
+        length = array.shape[1]
+        if length > self._buckets[-1]:
+            raise InputError(f"The input {name!r} has length {length}, but the largest bucket is {self._buckets[-1]}.")
+        bucket = self._buckets[bisect_left(self._buckets, length)]
+        padded = np.zeros((len(array), bucket, *array.shape[2:]), array.dtype)
+        padded[:, :length] = array
+        return padded
+
+    def _count(self, arrays: Mapping[str, Array]) -> int:
+        counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+        if len(counts) != 1 or 0 in counts:
+            shapes = {name: list(array.shape) for name, array in arrays.items()}
+            raise InputError(f"A request's inputs must all have the same number of rows, at least 1, not {shapes}.")
+        if (count := counts.pop()) > self.max_batch:
+            raise InputError(f"The request has {count} rows, but a batch holds at most {self.max_batch}. Split it.")
+        return count
+
+    def answers(self, requests: Sequence[Rows]) -> list[Outputs]:
+        """One run of the model. Each answer owns its memory, so keeping one does not keep the whole batch's."""
+        bounds = [0, *accumulate(count for _, count, _ in requests)]
+        first = (bounds[-1],) if self._shared else ()
+        feeds = {
+            name: np.ndarray(first + shape, dtype, bytearray().join([data[index] for _, _, data in requests]))
+            for index, (name, shape, dtype) in enumerate(requests[0][0])
+        }
+        outputs = self._call(feeds)
+        if not isinstance(outputs, Mapping):
+            raise ModelError(f"The model must return a dict from output name to array, not {type(outputs).__name__}.")
+        if not self._shared:
+            return [{name: np.asarray(output) for name, output in outputs.items()}]
+        answers: list[Outputs] = [{} for _ in requests]
+        for name, value in outputs.items():
+            output = np.asarray(value)
+            if output.shape[:1] != first or output.dtype.hasobject:
+                found = f"{output.dtype}{list(output.shape)}"
+                raise ModelError(f"The output {name!r} must have a row of numbers for each of {first[0]}, not {found}.")
+            shape, dtype = output.shape[1:], output.dtype
+            memory, size = output.ravel().view(np.uint8).data, math.prod(shape) * dtype.itemsize
+            for answer, (start, end) in zip(answers, pairwise(bounds), strict=True):
+                answer[name] = np.ndarray((end - start, *shape), dtype, bytearray(memory[start * size : end * size]))
+        return answers
+
+
+def _numbers(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"The input {name!r} is not an array: its rows differ in length.") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"The input {name!r} must hold numbers, not {array.dtype}.")
+    return array

@@ -1,0 +1,133 @@
+"""`Executor`."""
+
+import asyncio
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from numbers import Integral, Real
+from typing import Self
+
+from tinsmith.api import Model
+from tinsmith.errors import InputError
+from tinsmith.executor.batching import Batcher, Feeds, Function, Outputs
+from tinsmith.executor.errors import QueueFull
+from tinsmith.executor.requests import FutureRequest, TaskRequest, ThreadRequest
+from tinsmith.executor.stats import Stats
+from tinsmith.executor.workers import Team
+
+MAX_WORKERS = 1024
+MAX_WAIT_MS = 3_600_000
+
+
+class Executor:
+    """Runs requests from many threads and tasks in batches. A request is feeds with one row or a few.
+
+    `model` is a compiled model, or a function from a dict of batched arrays to another. A batch runs when it has
+    `max_batch` rows, or its oldest request has waited `max_wait_ms`, and one of the `workers` is free. The queue holds
+    `queue_size` requests. With `buckets`, each input's second axis is padded with zeros to the next of those lengths.
+    """
+
+    def __init__(
+        self,
+        model: Model | Function,
+        *,
+        max_batch: int = 512,
+        max_wait_ms: float = 1.0,
+        queue_size: int = 1024,
+        workers: int = 1,
+        buckets: Sequence[int] = (),
+    ) -> None:
+        if not isinstance(model, Model) and not callable(model):
+            raise InputError(f"The model must come from tinsmith.compile or be a function, not {type(model).__name__}.")
+        sizes = [("max_batch", max_batch), ("queue_size", queue_size), ("workers", workers)]
+        for name, size in (*sizes, *(("A bucket", bucket) for bucket in buckets)):
+            if not isinstance(size, Integral) or size < 1:
+                raise InputError(f"{name} must be a whole number, at least 1, not {size!r}.")
+        if workers > MAX_WORKERS:
+            raise InputError(f"workers must be at most {MAX_WORKERS}, not {workers}.")
+        if not isinstance(max_wait_ms, Real) or not 0 <= max_wait_ms <= MAX_WAIT_MS:
+            raise InputError(f"max_wait_ms must be from 0 to {MAX_WAIT_MS}, not {max_wait_ms!r}.")
+        batcher = Batcher(model, max_batch, buckets)
+        batcher.warm_up()
+        self._rows = batcher.rows
+        self._window = batcher.max_batch * (workers + 1)  # A batch for each worker, and the next one ready.
+        self._team = Team(batcher, workers, queue_size, max_wait_ms / 1e3)
+        weakref.finalize(self, self._team.dismiss)
+        self._team.start()
+
+    def submit(self, feeds: Feeds, timeout: float | None = None) -> Future[Outputs]:
+        """Queue a request, which the Future can cancel until its batch starts.
+
+        If the queue is full this waits for room, and raises `QueueFull` after `timeout` seconds: at once, if that is 0.
+        """
+        queue, timeout = self._team.queue, _seconds(timeout)
+        request = FutureRequest(self._rows(feeds), queue.withdraw)
+        if not self._team.put(request) and not queue.wait_for_room(request, timeout):
+            raise QueueFull(f"The queue is full, with {queue.capacity} requests. Try again later.")
+        return request
+
+    def run(self, feeds: Feeds, timeout: float | None = None) -> Outputs:
+        """Wait for the answer. After `timeout` seconds, withdraw the request and raise `TimeoutError`."""
+        request, timeout = ThreadRequest(self._rows(feeds)), _seconds(timeout)
+        self._team.put(request)
+        try:
+            return request.result(timeout)
+        finally:
+            if request.outcome is None:
+                self._team.queue.withdraw(request)
+
+    async def arun(self, feeds: Feeds, timeout: float | None = None) -> Outputs:
+        """As `run`, but never blocks the event loop. Cancelling the task withdraws the request."""
+        request, timeout = TaskRequest(self._rows(feeds)), _seconds(timeout)
+        self._team.put(request)
+        try:
+            return await (request.future if timeout is None else asyncio.wait_for(request.future, timeout))
+        finally:
+            if request.future.cancelled():
+                self._team.queue.withdraw(request)
+
+    def map(self, requests: Iterable[Feeds]) -> Iterator[Outputs]:
+        """The answers, in order. It reads only a few batches ahead. An error is raised after the answers before it."""
+        pending: deque[ThreadRequest] = deque()
+        source, failure = iter(requests), None
+        try:
+            while True:
+                try:
+                    request = ThreadRequest(self._rows(next(source)))
+                    self._team.put(request)
+                except Exception as error:
+                    failure = error
+                    break
+                pending.append(request)
+                while pending and (len(pending) >= self._window or pending[0].outcome is not None):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+            if not isinstance(failure, StopIteration):
+                raise failure
+        finally:
+            for request in pending:
+                self._team.queue.withdraw(request)
+
+    def stats(self) -> Stats:
+        return self._team.stats()
+
+    def close(self) -> None:
+        """Refuse new requests with `ExecutorClosed`, and wait until those already made are answered."""
+        self._team.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _seconds(timeout: float | None) -> float | None:
+    if timeout is None or timeout > threading.TIMEOUT_MAX:
+        return None
+    if not timeout >= 0:
+        raise InputError(f"timeout must be None or at least 0 seconds, not {timeout!r}.")
+    return timeout

@@ -1,0 +1,122 @@
+"""A request, and the three ways to wait for its answer: in a thread, in an asyncio task, or through a Future."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from tinsmith.executor.batching import Outputs, Rows
+
+Outcome = Outputs | BaseException
+
+
+class Request:
+    __slots__ = ("admitted", "arrived", "queued", "rows")
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.arrived = rows, time.perf_counter()
+        self.queued = False
+        self.admitted: threading.Event | None = None  # For a caller that waits for room in the queue.
+
+    def start(self) -> bool:
+        """Whether the answer is still wanted."""
+        return True
+
+    def finish(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def orphan(self, error: BaseException) -> None:
+        """Fail in the child of a fork, where no other thread is left."""
+        self.finish(error)
+
+
+class ThreadRequest(Request):
+    """A bare lock is several times cheaper to make and to wait for than a Future."""
+
+    __slots__ = ("_pending", "outcome")
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self.outcome: Outcome | None = None
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def finish(self, outcome: Outcome) -> None:
+        if self.outcome is None:
+            self.outcome = outcome
+            self._pending.release()
+
+    def result(self, timeout: float | None = None) -> Outputs:
+        self._pending.acquire(True, -1 if timeout is None else timeout)
+        if (outcome := self.outcome) is None:
+            raise TimeoutError(f"There was no answer within {timeout:g} s.")
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+
+class TaskRequest(Request):
+    __slots__ = ("future",)
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self.future: asyncio.Future[Outputs] = asyncio.get_running_loop().create_future()
+
+    def finish(self, outcome: Outcome) -> None:
+        """Call this in the loop's own thread."""
+        if self.future.done():
+            return
+        if isinstance(outcome, BaseException):
+            self.future.set_exception(outcome)
+        else:
+            self.future.set_result(outcome)
+
+    def orphan(self, error: BaseException) -> None:
+        """An event loop does not survive a fork, so nothing waits here."""
+
+
+class FutureRequest(Request, Future[Outputs]):
+    def __init__(self, rows: Rows, withdraw: Callable[[Request], bool]) -> None:
+        Request.__init__(self, rows)
+        Future.__init__(self)
+        self._withdraw = withdraw
+
+    def cancel(self) -> bool:
+        """Also gives up the place in the queue."""
+        if (cancelled := super().cancel()) and self._withdraw(self):
+            self.set_running_or_notify_cancel()  # `concurrent.futures.wait` hears of it only through this.
+        return cancelled
+
+    def start(self) -> bool:
+        return self.set_running_or_notify_cancel()
+
+    def finish(self, outcome: Outcome) -> None:
+        self.rows = ((), 0, [])  # A Future that is kept should not keep its inputs.
+        if isinstance(outcome, BaseException):
+            self.set_exception(outcome)
+        else:
+            self.set_result(outcome)
+
+    def orphan(self, error: BaseException) -> None:
+        Future.__init__(self)  # A thread that is gone may hold its lock, and its callbacks are the parent's to call.
+        self.finish(error)
+
+
+def finish_all(outcomes: Iterable[tuple[Request, Outcome]]) -> None:
+    """Each event loop is woken once, not once for each of its requests."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[Request, Outcome]]] = {}
+    for request, outcome in outcomes:
+        if type(request) is TaskRequest:
+            by_loop.setdefault(request.future.get_loop(), []).append((request, outcome))
+        else:
+            request.finish(outcome)
+    for loop, theirs in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_finish_each, theirs)
+
+
+def _finish_each(outcomes: Iterable[tuple[Request, Outcome]]) -> None:
+    for request, outcome in outcomes:
+        request.finish(outcome)
