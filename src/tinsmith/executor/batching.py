@@ -7,6 +7,7 @@ threads, getting it back costs far more than the copy.
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -32,24 +33,23 @@ class Batcher:
         self._buckets = sorted(buckets)
         self._inputs = model.inputs if isinstance(model, Model) else None
         self._call: Function = model.run if isinstance(model, Model) else model
-        self._shared = not isinstance(model, Model) or (
-            getattr(model, "batchable", True) and all(spec.shape[:1] == (None,) for spec in model.inputs.values())
-        )
+        self._shared = not isinstance(model, Model) or model.batchable
         self.max_batch = max_batch if self._shared else 1
         self._usual: Layout = ()
-        if self._inputs and self._shared:
-            self._usual = self.rows(self._zeros())[0] if not buckets else ()
+        if self._inputs and self._shared and not buckets:
+            self._usual = self.rows(self._zeros(1))[0]
 
-    def _zeros(self) -> dict[str, Array]:
+    def _zeros(self, rows: int) -> dict[str, Array]:
         return {
-            name: np.zeros([1 if size is None else size for size in spec.shape], spec.dtype)
+            name: np.zeros([rows if size is None else size for size in spec.shape], spec.dtype)
             for name, spec in (self._inputs or {}).items()
         }
 
     def warm_up(self) -> None:
-        """Only a compiled model says what it takes."""
+        """The first batch of several rows compiles the micro-batch. Only a compiled model says what it takes."""
         if self._inputs is not None:
-            self._call(self._zeros())
+            with suppress(InputError):  # Zeros may put an index out of range, which real requests will not.
+                self._call(self._zeros(min(2, self.max_batch)))
 
     def rows(self, feeds: Feeds) -> Rows:
         """A checked copy, so that the caller may reuse its arrays at once."""
