@@ -7,12 +7,13 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tinsmith.cli import bench, build, classify, export, inspect, run, terminal, verify
+from tinsmith.cli import bench, build, classify, export, inspect, run, serve, terminal, verify
 from tinsmith.errors import TinsmithError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (classify.classify, export.export, build.build, run.run, inspect.inspect, verify.verify, bench.bench):
     app.command()(command)
+app.command()(serve.serve)
 
 
 @app.callback(invoke_without_command=True)

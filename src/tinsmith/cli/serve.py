@@ -1,0 +1,98 @@
+"""`tinsmith serve`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinsmith import api
+from tinsmith.cli import options, source, terminal
+from tinsmith.errors import InputError
+from tinsmith.models import zoo
+from tinsmith.runtime.cpus import usable_cpus
+from tinsmith.serve.settings import Settings, check_name, require_extra
+from tinsmith.sources import Shapes, with_batch
+
+
+def serve(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=options.MODEL_HELP)],
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    max_batch: Annotated[int, typer.Option(min=1, metavar="N", help="The most rows in a batch.")] = Settings.max_batch,
+    max_wait_ms: Annotated[
+        float, typer.Option(min=0, metavar="MS", help="How long a request may wait for others to join it.")
+    ] = Settings.max_wait_ms,
+    queue_size: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most requests that a model holds. More get 503.")
+    ] = Settings.queue_size,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Batches of a model at once. By default, cores / threads.")
+    ] = None,
+    max_body_mb: Annotated[
+        int, typer.Option(min=1, max=4096, metavar="N", help="The largest request, in MiB. A larger one gets 413.")
+    ] = Settings.max_body_bytes >> 20,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Require this bearer token. By default, $TINSMITH_API_KEY.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="A PEM certificate chain, for HTTPS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's private key.")] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=Nx128", help="The shape of an open input. A first size of N is any."),
+    ] = None,
+    checkpoint: options.Checkpoint = None,
+    threads: options.Threads = 1,
+    no_winograd: options.NoWinograd = False,
+) -> None:
+    """Serve models over HTTP, in the Open Inference Protocol (KServe V2). Requests are batched."""
+    require_extra("serve")
+    from tinsmith.serve import server
+    from tinsmith.serve.app import create_app
+
+    if tls_key and not tls_cert:
+        raise InputError("--tls-key needs --tls-cert.")
+    if api_key is None:  # Typer's own reading would take an empty variable as no key.
+        api_key = os.environ.get("TINSMITH_API_KEY")
+    workers = workers or max(1, usable_cpus() // threads)
+    settings = Settings(max_batch, max_wait_ms, queue_size, workers, max_body_mb << 20, api_key)
+    named, sizes = _by_name(models), _open_shapes(shapes or [])
+    tls = server.tls_context(tls_cert, tls_key) if tls_cert else None
+    with server.listen(host, port) as listener:  # Before compiling, so that a port in use is reported at once.
+        compiled = {name: _compile(model, checkpoint, sizes, threads, not no_winograd) for name, model in named.items()}
+        with terminal.progress("Warming up"):
+            running = server.create_server(create_app(compiled, settings), tls)
+        # uvicorn drains, and then raises the signal again for the handler before it. This one makes that a clean exit.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(running, "should_exit", True))
+        address, port = listener.getsockname()[:2]
+        url = f"{'https' if tls else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
+        print(f"Serving {', '.join(named)} at {url}", file=sys.stderr, flush=True)
+        running.run([listener])
+
+
+def _by_name(models: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for model in models:
+        check_name(name := Path(model).stem)
+        if named.setdefault(name, model) != model:
+            raise InputError(f'{named[name]} and {model} would both be served as "{name}". Rename one.')
+    return named
+
+
+def _open_shapes(texts: list[str]) -> Shapes:
+    shapes = options.parse_shapes([text.replace("=N", "=1", 1) for text in texts]).items()
+    return {name: (None, *x[1:]) if "=N" in text else x for (name, x), text in zip(shapes, texts, strict=True)}
+
+
+def _compile(name: str, checkpoint: Path | None, shapes: Shapes, threads: int, winograd: bool) -> api.Model:
+    """Other commands fix the batch at 1. Here it stays open."""
+    model: object = name
+    if create := zoo.find(name):
+        model = network = create().load_from_pretrained(checkpoint)
+        shapes = shapes or {"input": (None, *network.preprocessing.shape[1:])}
+    else:
+        source.load(name, checkpoint, with_batch(shapes, 1))  # For its messages about a wrong name or option.
+    with terminal.progress(f"Compiling {name}"):
+        return api.compile(model, shapes or None, threads, winograd=winograd)

@@ -1,0 +1,54 @@
+"""The ASGI application: its routes, and which of them need the key."""
+
+import hmac
+from collections.abc import Mapping
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from tinsmith.api import Model
+from tinsmith.serve import messages, openapi
+from tinsmith.serve.openapi import Endpoint, Operation
+from tinsmith.serve.service import Service, as_json, refusal
+from tinsmith.serve.settings import Settings
+
+
+def create_app(models: Mapping[str, Model], settings: Settings) -> Starlette:
+    service, key = Service(models, settings), settings.api_key
+    operations = [
+        Operation("/v2/models/{model}/infer", service.infer, messages.InferenceResponse, messages.InferenceRequest),
+        Operation("/v2/models/{model}", service.model_metadata, messages.ModelMetadata),
+        Operation("/v2/models/{model}/ready", service.model_ready, messages.ModelReady),
+        Operation("/v2", service.server_metadata, messages.ServerMetadata),
+        Operation("/v2/health/live", service.live, messages.ServerLive, needs_key=False),
+        Operation("/v2/health/ready", service.ready, messages.ServerReady, needs_key=False),
+        Operation("/metrics", service.metrics, None),
+    ]
+    routes = [
+        Route(
+            path,
+            _behind_key(each.endpoint, key) if key and each.needs_key else each.endpoint,
+            methods=["POST" if each.takes else "GET"],
+        )
+        for each in operations
+        for path in dict.fromkeys((each.path, each.path.replace("{model}", "{model}/versions/{version}")))
+    ]
+    document = openapi.document(operations, service.version, key is not None)
+    routes += [Route("/openapi.json", as_json(document)), Route("/docs", HTMLResponse(openapi.PAGE))]
+    return Starlette(routes=routes, exception_handlers={HTTPException: refusal}, lifespan=service.lifespan)
+
+
+def _behind_key(endpoint: Endpoint, key: str) -> Endpoint:
+    expected = key.encode()
+
+    async def checked(request: Request) -> Response:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), expected):
+            message = "The API key is missing or wrong. Send it as the header Authorization: Bearer KEY."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        return await endpoint(request)
+
+    return checked

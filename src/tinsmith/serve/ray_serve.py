@@ -1,0 +1,65 @@
+"""The same routes on a Ray cluster."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tinsmith import api
+from tinsmith.errors import InputError
+from tinsmith.serve.settings import Settings, check_name, require_extra
+from tinsmith.sources import Shapes
+
+
+def ray_app(
+    model: object,
+    replicas: int = 1,
+    *,
+    name: str | None = None,
+    shapes: Shapes | None = None,
+    threads: int = 1,
+    max_batch: int = Settings.max_batch,
+    max_wait_ms: float = Settings.max_wait_ms,
+    queue_size: int = Settings.queue_size,
+    api_key: str | None = None,
+) -> Any:
+    """An application for `ray.serve.run`. `model`, `shapes` and `threads` are as for `tinsmith.compile`.
+
+    The model travels with the application, and each replica compiles it for its own CPU. `name` is the model's in
+    URLs: by default a file's stem, or else "model".
+    """
+    require_extra("ray")
+    from ray import serve
+
+    if isinstance(model, api.Model):
+        raise InputError("Each replica compiles for its own CPU, so give ray_app what you gave tinsmith.compile.")
+    for option, value in (("replicas", replicas), ("threads", threads), ("queue_size", queue_size)):
+        if not isinstance(value, int) or value < 1:
+            raise InputError(f"{option} must be a whole number, at least 1, not {value!r}.")
+    if name is None:
+        name = Path(model).stem if isinstance(model, str | PathLike) else "model"
+    settings = Settings(max_batch, max_wait_ms, queue_size, api_key=api_key)
+    api.load_graph(model, shapes)  # A bad model is one line here, not a traceback from each replica.
+    check_name(name)
+    if isinstance(model, str | PathLike):
+        import onnx
+
+        model = onnx.load(model, format="protobuf")  # Other machines need not have the file.
+    deployment = serve.deployment(
+        serve.ingress()(_Replica),
+        name="tinsmith",
+        num_replicas=replicas,
+        ray_actor_options={"num_cpus": threads},
+        max_ongoing_requests=queue_size,  # Ray's default of 5 would keep every batch that small.
+        max_queued_requests=queue_size,
+    )
+    return deployment.bind(name, model, shapes, threads, settings)
+
+
+class _Replica:
+    def __init__(self, name: str, source: object, shapes: Shapes | None, threads: int, settings: Settings) -> None:
+        self._models, self._settings = {name: api.compile(source, shapes, threads)}, settings
+
+    def __serve_build_asgi_app__(self) -> Any:
+        from tinsmith.serve.app import create_app
+
+        return create_app(self._models, self._settings)
