@@ -1,21 +1,37 @@
 """`tinsmith bench`."""
 
+import sys
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from tinsmith.api import executable_of
-from tinsmith.bench.inputs import sample_inputs
+from tinsmith.api import Model, executable_of
+from tinsmith.bench.inputs import sample_inputs, sample_request
+from tinsmith.bench.load import apply_load
 from tinsmith.bench.timing import time_in_turns
-from tinsmith.cli import options, source, terminal
+from tinsmith.cli import open_batch, options, source, terminal
 from tinsmith.errors import InputError
+from tinsmith.executor import Executor
+from tinsmith.runtime.cpus import usable_cpus
+
+DEFAULT_BATCH = 512
 
 
 def bench(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=options.MODEL_HELP)],
     seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each model.")] = 2.0,
+    producers: Annotated[
+        int | None,
+        typer.Option(min=1, max=16384, metavar="N", help="Time an executor, fed single requests by this many threads."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The executor's workers. By default, cores / threads.")
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"The executor's largest batch. By default, {DEFAULT_BATCH}.")
+    ] = None,
     shapes: options.Shapes = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
@@ -25,6 +41,16 @@ def bench(
     """Time models on made-up inputs. They take turns, so that a busy machine slows all alike."""
     if not 0 < seconds <= 3600:
         raise InputError(f"--seconds must be above 0 and at most 3600, not {seconds:g}.")
+    if producers:
+        workers = workers or max(1, usable_cpus() // threads)
+        for name in dict.fromkeys(models):
+            model = open_batch.compile(
+                name, checkpoint, open_batch.parse_shapes(shapes or []), threads, not no_winograd
+            )
+            _bench_executor(name, model, producers, workers, batch or DEFAULT_BATCH, seconds, json)
+        return
+    if workers or batch:
+        raise InputError("--workers and --batch describe an executor, so they need --producers.")
     sources = {name: source.load(name, checkpoint, options.parse_shapes(shapes)) for name in dict.fromkeys(models)}
     compiled = {name: loaded.compile(threads, not no_winograd) for name, loaded in sources.items()}
     calls = {name: partial(model.run, sample_inputs(sources[name].graph)) for name, model in compiled.items()}
@@ -39,3 +65,26 @@ def bench(
             terminal.print_json({"model": name, "threads": threads, **asdict(timing), "gflops": gflops})
     if not json:
         terminal.print_table(["Model", "Median ms", "10% ms", "90% ms", "GFLOP/s"], rows, text=["Model"])
+
+
+def _bench_executor(
+    name: str, model: Model, producers: int, workers: int, batch: int, seconds: float, json: bool
+) -> None:
+    def report(rates: list[float]) -> None:
+        for index, rate in enumerate(rates):
+            print(f"thread-{index} {rate:.0f} evals/s", file=sys.stderr if json else sys.stdout, flush=True)
+
+    if not model.batchable:
+        terminal.error(f"{name} has a fixed batch, or rows that affect each other, so each request runs alone.")
+    with terminal.progress("Warming up"):
+        executor = Executor(model, max_batch=batch, queue_size=producers, workers=workers)
+    with executor:
+        load = apply_load(executor, sample_request(model.inputs), producers, seconds, report)
+    if json:
+        settings = {"threads": model.threads, "producers": producers, "workers": workers, "batch": batch}
+        terminal.print_json({"model": name, **settings, **asdict(load)})
+        return
+    figures = [str(load.evaluations), f"{load.evaluations_per_second:.0f}", f"{load.mean_batch:.1f}"]
+    latencies = [f"{ms:.2f}" for ms in (load.p50_ms, load.p90_ms, load.p99_ms)]
+    headings = ["Model", "Evaluations", "Evals/s", "Mean batch", "50% ms", "90% ms", "99% ms"]
+    terminal.print_table(headings, [[name, *figures, *latencies]], text=["Model"])

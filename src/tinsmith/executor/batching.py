@@ -34,6 +34,7 @@ class Batcher:
         self._inputs = model.inputs if isinstance(model, Model) else None
         self._call: Function = model.run if isinstance(model, Model) else model
         self._shared = not isinstance(model, Model) or model.batchable
+        self._max_rows = max_batch
         self.max_batch = max_batch if self._shared else 1
         self._usual: Layout = ()
         if self._inputs and self._shared and not buckets:
@@ -64,7 +65,9 @@ class Batcher:
                 return self._usual, 1, data
         arrays = self._arrays(feeds)
         count = self._count(arrays) if self._shared else 1
-        layout = tuple((name, array.shape[self._shared :], array.dtype) for name, array in arrays.items())
+        layout = tuple(
+            (name, array.shape[1:] if self._shared else array.shape, array.dtype) for name, array in arrays.items()
+        )
         return layout, count, [array.tobytes() for array in arrays.values()]
 
     def _arrays(self, feeds: Feeds) -> dict[str, Array]:
@@ -74,7 +77,9 @@ class Batcher:
             feeds = {name: self._padded(name, _numbers(name, value)) for name, value in feeds.items()}
         if self._inputs is None:
             return {name: _numbers(name, feeds[name]) for name in sorted(feeds, key=str)}
-        return dict(zip(self._inputs, checked(feeds, self._inputs)[0], strict=True))
+        arrays, count = checked(feeds, self._inputs)
+        self._limit(count)
+        return dict(zip(self._inputs, arrays, strict=True))
 
     def _padded(self, name: str, array: Array) -> Array:
         if array.ndim < 2:
@@ -89,11 +94,14 @@ class Batcher:
 
     def _count(self, arrays: Mapping[str, Array]) -> int:
         counts = {len(array) if array.ndim else 0 for array in arrays.values()}
-        if len(counts) != 1 or 0 in counts:
+        if len(counts) != 1:
             shapes = {name: list(array.shape) for name, array in arrays.items()}
-            raise InputError(f"A request's inputs must all have the same number of rows, at least 1, not {shapes}.")
-        if (count := counts.pop()) > self.max_batch:
-            raise InputError(f"The request has {count} rows, but a batch holds at most {self.max_batch}. Split it.")
+            raise InputError(f"A request's inputs must all have the same number of rows, not {shapes}.")
+        return self._limit(counts.pop())
+
+    def _limit(self, count: int) -> int:
+        if not 1 <= count <= self._max_rows:
+            raise InputError(f"A request must have from 1 to {self._max_rows} rows, not {count}.")
         return count
 
     def answers(self, requests: Sequence[Rows]) -> list[Outputs]:
@@ -113,8 +121,8 @@ class Batcher:
         for name, value in outputs.items():
             output = np.asarray(value)
             if output.shape[:1] != first or output.dtype.hasobject:
-                found = f"{output.dtype}{list(output.shape)}"
-                raise ModelError(f"The output {name!r} must have a row of numbers for each of {first[0]}, not {found}.")
+                found = f"{output.dtype}{list(output.shape)} for {bounds[-1]} rows"
+                raise ModelError(f"The output {name!r} must have a row of numbers for each row in, not {found}.")
             shape, dtype = output.shape[1:], output.dtype
             memory, size = output.ravel().view(np.uint8).data, math.prod(shape) * dtype.itemsize
             for answer, (start, end) in zip(answers, pairwise(bounds), strict=True):

@@ -3,9 +3,9 @@
 from tinsmith.errors import TinsmithError
 
 
-class QueueFull(TinsmithError):  # noqa: N818 - It reads like the standard library's asyncio.QueueFull.
+class QueueFull(TinsmithError):
     """The queue had no room in time. The request was not run, and may be sent again."""
 
 
-class ExecutorClosed(TinsmithError, RuntimeError):  # noqa: N818
+class ExecutorClosed(TinsmithError, RuntimeError):
     """The executor is closed, or the request belongs to the process that this one was forked from."""

@@ -6,14 +6,15 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from numbers import Integral, Real
 from typing import Self
+
+import numpy as np
 
 from tinsmith.api import Model
 from tinsmith.errors import InputError
 from tinsmith.executor.batching import Batcher, Feeds, Function, Outputs
 from tinsmith.executor.errors import QueueFull
-from tinsmith.executor.requests import FutureRequest, TaskRequest, ThreadRequest
+from tinsmith.executor.requests import FutureRequest, RelayedRequest, TaskRequest, ThreadRequest
 from tinsmith.executor.stats import Stats
 from tinsmith.executor.workers import Team
 
@@ -43,11 +44,11 @@ class Executor:
             raise InputError(f"The model must come from tinsmith.compile or be a function, not {type(model).__name__}.")
         sizes = [("max_batch", max_batch), ("queue_size", queue_size), ("workers", workers)]
         for name, size in (*sizes, *(("A bucket", bucket) for bucket in buckets)):
-            if not isinstance(size, Integral) or size < 1:
+            if not isinstance(size, int | np.integer) or size < 1:
                 raise InputError(f"{name} must be a whole number, at least 1, not {size!r}.")
         if workers > MAX_WORKERS:
             raise InputError(f"workers must be at most {MAX_WORKERS}, not {workers}.")
-        if not isinstance(max_wait_ms, Real) or not 0 <= max_wait_ms <= MAX_WAIT_MS:
+        if not 0 <= max_wait_ms <= MAX_WAIT_MS:
             raise InputError(f"max_wait_ms must be from 0 to {MAX_WAIT_MS}, not {max_wait_ms!r}.")
         batcher = Batcher(model, max_batch, buckets)
         batcher.warm_up()
@@ -70,11 +71,12 @@ class Executor:
 
     def run(self, feeds: Feeds, timeout: float | None = None) -> Outputs:
         """Wait for the answer. After `timeout` seconds, withdraw the request and raise `TimeoutError`."""
-        request, timeout = ThreadRequest(self._rows(feeds)), _seconds(timeout)
-        self._team.put(request)
+        request, timeout = RelayedRequest(self._rows(feeds)), _seconds(timeout)
         try:
+            self._team.put(request)
             return request.result(timeout)
         finally:
+            request.leave()
             if request.outcome is None:
                 self._team.queue.withdraw(request)
 
@@ -108,8 +110,8 @@ class Executor:
             if not isinstance(failure, StopIteration):
                 raise failure
         finally:
-            for request in pending:
-                self._team.queue.withdraw(request)
+            for request in pending:  # The garbage collector may run this inside the queue's code, so leave that alone.
+                request.wanted = False
 
     def stats(self) -> Stats:
         return self._team.stats()

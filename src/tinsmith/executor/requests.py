@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -10,6 +11,8 @@ from contextlib import suppress
 from tinsmith.executor.batching import Outputs, Rows
 
 Outcome = Outputs | BaseException
+RUNNERS = 2  # Threads woken at the start of a relay, so that one which waits for a core does not hold up the rest.
+_ANSWERED: Rows = ((), 0, [])
 
 
 class Request:
@@ -35,13 +38,17 @@ class Request:
 class ThreadRequest(Request):
     """A bare lock is several times cheaper to make and to wait for than a Future."""
 
-    __slots__ = ("_pending", "outcome")
+    __slots__ = ("_pending", "outcome", "wanted")
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
         self.outcome: Outcome | None = None
+        self.wanted = True
         self._pending = threading.Lock()
         self._pending.acquire()
+
+    def start(self) -> bool:
+        return self.wanted
 
     def finish(self, outcome: Outcome) -> None:
         if self.outcome is None:
@@ -55,6 +62,38 @@ class ThreadRequest(Request):
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
+
+
+class RelayedRequest(ThreadRequest):
+    """For a thread that waits at once. A batch's threads wake in relay, each waking the next.
+
+    Woken together, hundreds would queue for the GIL, where each wakes again every 5 ms to ask for it, and the worker
+    would be last in that queue.
+    """
+
+    __slots__ = ("_gone", "relay")
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self._gone = False
+        self.relay: deque[RelayedRequest] | None = None
+
+    def leave(self) -> None:
+        """The thread must call this when it stops waiting, for whatever reason."""
+        self._gone = True
+        if self.relay:
+            self.wake_next(self.relay)
+
+    @staticmethod
+    def wake_next(relay: "deque[RelayedRequest]") -> None:
+        try:
+            while True:
+                request = relay.popleft()
+                request._pending.release()
+                if not request._gone:
+                    return
+        except IndexError:
+            return
 
 
 class TaskRequest(Request):
@@ -93,25 +132,33 @@ class FutureRequest(Request, Future[Outputs]):
         return self.set_running_or_notify_cancel()
 
     def finish(self, outcome: Outcome) -> None:
-        self.rows = ((), 0, [])  # A Future that is kept should not keep its inputs.
-        if isinstance(outcome, BaseException):
-            self.set_exception(outcome)
-        else:
-            self.set_result(outcome)
+        with suppress(BaseException):  # A Future logs its callbacks' errors, but lets SystemExit and the like through.
+            if isinstance(outcome, BaseException):
+                self.set_exception(outcome)
+            else:
+                self.set_result(outcome)
+        self.rows = _ANSWERED  # A Future that is kept should not keep its inputs.
 
     def orphan(self, error: BaseException) -> None:
-        Future.__init__(self)  # A thread that is gone may hold its lock, and its callbacks are the parent's to call.
-        self.finish(error)
+        if self.rows is not _ANSWERED:
+            Future.__init__(self)  # A thread that is gone may hold its lock, and its callbacks are the parent's.
+            self.finish(error)
 
 
 def finish_all(outcomes: Iterable[tuple[Request, Outcome]]) -> None:
     """Each event loop is woken once, not once for each of its requests."""
     by_loop: dict[asyncio.AbstractEventLoop, list[tuple[Request, Outcome]]] = {}
+    relay: deque[RelayedRequest] = deque()
     for request, outcome in outcomes:
-        if type(request) is TaskRequest:
+        if type(request) is RelayedRequest:
+            request.outcome, request.relay = outcome, relay
+            relay.append(request)
+        elif type(request) is TaskRequest:
             by_loop.setdefault(request.future.get_loop(), []).append((request, outcome))
         else:
             request.finish(outcome)
+    for _ in range(RUNNERS):
+        RelayedRequest.wake_next(relay)
     for loop, theirs in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_finish_each, theirs)
