@@ -8,13 +8,10 @@ from typing import Annotated
 
 import typer
 
-from tinsmith import api
-from tinsmith.cli import options, source, terminal
+from tinsmith.cli import open_batch, options, terminal
 from tinsmith.errors import InputError
-from tinsmith.models import zoo
 from tinsmith.runtime.cpus import usable_cpus
 from tinsmith.serve.settings import Settings, check_name, require_extra
-from tinsmith.sources import Shapes, with_batch
 
 
 def serve(
@@ -58,10 +55,13 @@ def serve(
         api_key = os.environ.get("TINSMITH_API_KEY")
     workers = workers or max(1, usable_cpus() // threads)
     settings = Settings(max_batch, max_wait_ms, queue_size, workers, max_body_mb << 20, api_key)
-    named, sizes = _by_name(models), _open_shapes(shapes or [])
+    named, sizes = _by_name(models), open_batch.parse_shapes(shapes or [])
     tls = server.tls_context(tls_cert, tls_key) if tls_cert else None
     with server.listen(host, port) as listener:  # Before compiling, so that a port in use is reported at once.
-        compiled = {name: _compile(model, checkpoint, sizes, threads, not no_winograd) for name, model in named.items()}
+        compiled = {
+            name: open_batch.compile(model, checkpoint, sizes, threads, not no_winograd)
+            for name, model in named.items()
+        }
         with terminal.progress("Warming up"):
             running = server.create_server(create_app(compiled, settings), tls)
         # uvicorn drains, and then raises the signal again for the handler before it. This one makes that a clean exit.
@@ -79,20 +79,3 @@ def _by_name(models: list[str]) -> dict[str, str]:
         if named.setdefault(name, model) != model:
             raise InputError(f'{named[name]} and {model} would both be served as "{name}". Rename one.')
     return named
-
-
-def _open_shapes(texts: list[str]) -> Shapes:
-    shapes = options.parse_shapes([text.replace("=N", "=1", 1) for text in texts]).items()
-    return {name: (None, *x[1:]) if "=N" in text else x for (name, x), text in zip(shapes, texts, strict=True)}
-
-
-def _compile(name: str, checkpoint: Path | None, shapes: Shapes, threads: int, winograd: bool) -> api.Model:
-    """Other commands fix the batch at 1. Here it stays open."""
-    model: object = name
-    if create := zoo.find(name):
-        model = network = create().load_from_pretrained(checkpoint)
-        shapes = shapes or {"input": (None, *network.preprocessing.shape[1:])}
-    else:
-        source.load(name, checkpoint, with_batch(shapes, 1))  # For its messages about a wrong name or option.
-    with terminal.progress(f"Compiling {name}"):
-        return api.compile(model, shapes or None, threads, winograd=winograd)
