@@ -156,6 +156,15 @@ def test_map_reads_little_ahead_and_raises_in_order():
             next(answers)
 
 
+def test_a_map_that_is_left_drops_what_it_read_ahead(gate):
+    gate.opened.set()
+    with Executor(gate, max_batch=2, max_wait_ms=NEVER) as executor:
+        answers = executor.map({"x": x} for x in ([1], [[2]], [3]))  # The second has no partner, so it stays queued.
+        next(answers)
+        answers.close()
+    assert gate.batches == [[1, 3]]
+
+
 def test_a_close_under_load_answers_all_that_it_accepted():
     def produce(number):
         send = executor.run if number % 2 else lambda feeds: executor.submit(feeds).result()
