@@ -26,7 +26,7 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="The most requests that a model holds. More get 503.")
     ] = Settings.queue_size,
     workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Batches of a model at once. By default, cores / threads.")
+        int | None, typer.Option(min=1, metavar="N", help="Batches at once. By default, (cores - 1) / threads.")
     ] = None,
     max_body_mb: Annotated[
         int, typer.Option(min=1, max=4096, metavar="N", help="The largest request, in MiB. A larger one gets 413.")
@@ -53,7 +53,7 @@ def serve(
         raise InputError("--tls-key needs --tls-cert.")
     if api_key is None:  # Typer's own reading would take an empty variable as no key.
         api_key = os.environ.get("TINSMITH_API_KEY")
-    workers = workers or max(1, usable_cpus() // threads)
+    workers = workers or max(1, (usable_cpus() - 1) // threads)  # The event loop needs a core too.
     settings = Settings(max_batch, max_wait_ms, queue_size, workers, max_body_mb << 20, api_key)
     named, sizes = _by_name(models), open_batch.parse_shapes(shapes or [])
     tls = server.tls_context(tls_cert, tls_key) if tls_cert else None
