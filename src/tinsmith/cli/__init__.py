@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tinsmith.cli import bench, build, classify, export, inspect, run, terminal, train, verify
+from tinsmith.cli import bench, build, classify, export, inspect, run, serve, terminal, train, verify
 from tinsmith.errors import TinsmithError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,6 +22,7 @@ for command in (
     train.train,
 ):
     app.command()(command)
+app.command()(serve.serve)
 
 
 @app.callback(invoke_without_command=True)
