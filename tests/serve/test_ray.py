@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,11 +19,14 @@ from tinsmith.runtime.cache import cache_directory
 from tinsmith.serve import ray_app
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
+CHECKED_RAY = "2.61"  # .ci/run installs it.
 KEY = {"Authorization": "Bearer sesame"}
 
 
 @pytest.fixture
 def port(tmp_path, model):
+    if not version("ray").startswith(f"{CHECKED_RAY}."):
+        pytest.skip(f"the settings that keep Ray off the network are known to work for Ray {CHECKED_RAY} only")
     onnx.save(dense(), tmp_path / "dense.onnx")
     # Without this file Ray asks three clouds' metadata services where it is, even with usage statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
