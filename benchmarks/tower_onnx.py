@@ -1,5 +1,9 @@
-"""`models.TowerNet` in PyTorch, which writes it as an ONNX file that every engine can read."""
+"""`models.TowerNet` in PyTorch, which writes it as an ONNX file that every engine can read.
 
+Usage: python -m benchmarks.tower_onnx BLOCKS WIDTH FILE.onnx
+"""
+
+import sys
 from pathlib import Path
 
 import torch
@@ -56,3 +60,7 @@ def write_tower(blocks: int, width: int, path: Path) -> Path:
         dynamo=False,
     )
     return path
+
+
+if __name__ == "__main__":
+    write_tower(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))

@@ -119,4 +119,4 @@ def test_a_port_in_use_is_named():
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(settings.EXTRAS, "serve", ("not_installed",))
-    assert_refused("pip install 'tinsmith[serve]'", "dense.onnx")
+    assert_refused("pip install '.[serve]'", "dense.onnx")

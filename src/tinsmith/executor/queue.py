@@ -10,6 +10,8 @@ from tinsmith.executor.batching import Layout
 from tinsmith.executor.errors import ExecutorClosed
 from tinsmith.executor.requests import Request
 
+WAKING_SECONDS = 0.0006  # To wake a worker and then the caller. It comes out of the wait, so that the wait is a bound.
+
 
 @dataclass
 class Lane:
@@ -26,7 +28,7 @@ class BatchQueue:
     """
 
     def __init__(self, capacity: int, max_batch: int, max_wait: float) -> None:
-        self.capacity, self._max_batch, self._max_wait = capacity, max_batch, max_wait
+        self.capacity, self._max_batch, self._max_wait = capacity, max_batch, max(0.0, max_wait - WAKING_SECONDS)
         self.size, self.closed = 0, False
         self._lanes: dict[Layout, Lane] = {}
         self._outside: deque[Request] = deque()

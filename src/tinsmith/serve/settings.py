@@ -29,7 +29,7 @@ class Settings:
 
 def require_extra(extra: str) -> None:
     if missing := [module for module in EXTRAS[extra] if find_spec(module) is None]:
-        raise TinsmithError(f"Serving needs {', '.join(missing)}. Install with: pip install 'tinsmith[{extra}]'")
+        raise TinsmithError(f"Serving needs {', '.join(missing)}. In tinsmith's folder, run: pip install '.[{extra}]'")
 
 
 def check_name(name: str) -> None:
