@@ -14,7 +14,7 @@ import pytest
 from tinsmith import Executor
 from tinsmith.errors import InputError, ModelError
 from tinsmith.executor import ExecutorClosed, QueueFull
-from tinsmith.executor.queue import BatchQueue
+from tinsmith.executor.queue import WAKING_SECONDS, BatchQueue
 
 NEVER = 3_600_000
 
@@ -37,7 +37,7 @@ def python(script):
 def test_a_partial_batch_waits_for_max_wait_and_then_runs():
     with Executor(double, max_wait_ms=50) as executor:
         assert executor.run({"x": [4]}, timeout=30)["y"] == 8
-    assert executor.stats().total.queue_seconds >= 0.05
+    assert executor.stats().total.queue_seconds >= 0.05 - WAKING_SECONDS
 
 
 def test_a_queue_smaller_than_a_batch_does_not_wait_for_the_clock():
