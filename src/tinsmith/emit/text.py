@@ -2,11 +2,13 @@
 
 import re
 
+# Each byte's spelling in a string literal. Octal escapes cannot run on, and `?` could start a trigraph.
+SPELLINGS = tuple(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in range(256))
+
 
 def c_string(text: str) -> str:
-    """A string literal of the UTF-8 bytes. Octal escapes cannot run on, and `?` could start a trigraph."""
-    plain = set(range(32, 127)) - set(b'"\\?')
-    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode(errors="replace")) + '"'
+    """A string literal of the UTF-8 bytes."""
+    return '"' + "".join(SPELLINGS[byte] for byte in text.encode(errors="replace")) + '"'
 
 
 def c_comment(text: str) -> str:

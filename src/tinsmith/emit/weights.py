@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tinsmith.emit.text import SPELLINGS
 from tinsmith.ir.dtype import Array
 
 MAGIC = b"TINSMITH"
 VERSION = 1
-HEADER_BYTES = 64
 LINE_BYTES = 4096
 PIECE_BYTES = 256 * LINE_BYTES
 
@@ -20,16 +20,9 @@ def file_header(layout: str, size: int) -> bytes:
     return struct.pack("<8sQQ32s8x", MAGIC, VERSION, size, hashlib.sha256(layout.encode()).digest())
 
 
-def _escapes() -> Array:
-    """For each byte, its spelling in a string literal, padded with zeros to four characters. Then a line break."""
-    plain = set(range(32, 127)) - set(b'"\\?')
-    spellings = [bytes([byte]) if byte in plain else b"\\%03o" % byte for byte in range(256)]
-    return np.array([*spellings, b'"\n"'], "S4")
-
-
 def string_literals(data: Array) -> Iterator[str]:
     """Compilers read these many times faster than lists of numbers."""
-    escapes = _escapes()
+    escapes = np.array([*SPELLINGS, '"\n"'], "S4")  # Padded with zeros. The last is a line break.
     for start in range(0, max(len(data), 1), PIECE_BYTES):
         piece = data[start : start + PIECE_BYTES].astype(np.uint16)
         characters = escapes[np.insert(piece, np.arange(LINE_BYTES, len(piece), LINE_BYTES), 256)].view(np.uint8)

@@ -21,6 +21,7 @@ from tinsmith.lower.regions import find_regions
 from tinsmith.lower.schedule import schedule
 from tinsmith.lower.tiles import ceil_div, choose_tile
 from tinsmith.lower.view import View, coalesce, peel, strided
+from tinsmith.passes.simplify import is_literal
 from tinsmith.target import Target
 
 ATTENTION_ROWS = (24, 48)  # The fewest that repay streaming the keys and values, and the most worth having.
@@ -142,10 +143,6 @@ class Region:
         attrs = Call(kernel, tuple(dict.fromkeys(node.origin for node in self.nodes if node.origin)))
         buffers = tuple(operand.buffer for operand in self.operands.values())
         return replace(self.last, op=Op.KERNEL, inputs=buffers, attrs=attrs)
-
-
-def is_literal(node: Node) -> bool:
-    return node.op is Op.CONSTANT and node.size == 1
 
 
 def fuse_rows(graph: Graph, target: Target) -> Graph:

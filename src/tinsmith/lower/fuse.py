@@ -17,6 +17,7 @@ from tinsmith.lower.expr import Expr, Load, runs_on_vectors
 from tinsmith.lower.kernel import Call, Kernel, Piece, Reduction, Rows
 from tinsmith.lower.sharing import Sharing
 from tinsmith.lower.view import View
+from tinsmith.passes.simplify import is_literal
 
 LONGEST_FORMULA = 48
 
@@ -148,7 +149,7 @@ class Fuser:
         return loaded(self.finish(epilogue), node.shape) if node is epilogue.nodes[-1] else self.values[node]
 
     def value(self, node: Node) -> Value:
-        if node.op is Op.CONSTANT and node.size == 1:
+        if is_literal(node):
             return Value(Expr.literal(node.attrs.array, node.dtype))
         if node.op is Op.INPUT or (node.static and node.op is not Op.BROADCAST):
             return loaded(node, node.shape)

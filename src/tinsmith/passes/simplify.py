@@ -13,8 +13,12 @@ from tinsmith.ir.rewrite import rewrite, with_inputs
 LARGEST_FOLDED = 16  # Larger static nodes are computed with the weights, where they cost no compile time.
 
 
+def is_literal(node: Node) -> bool:
+    return node.op is Op.CONSTANT and node.size == 1
+
+
 def is_scalar(node: Node, value: float) -> bool:
-    return node.op is Op.CONSTANT and node.size == 1 and node.attrs.array.item() == value
+    return is_literal(node) and node.attrs.array.item() == value
 
 
 def fold_constant(node: Node) -> Node | None:
