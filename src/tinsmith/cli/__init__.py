@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from tinsmith.cli import bench, build, classify, export, inspect, run, serve, terminal, train, verify
 from tinsmith.errors import TinsmithError
+
+_UsageError: Any = typer.BadParameter.__base__  # Click's in older Typers, and Typer's own private one in newer.
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (
@@ -44,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         with terminal.showing_log():
             status = app(arguments, prog_name="tinsmith", standalone_mode=False)
-    except typer.TyperException as error:
+    except _UsageError as error:
         terminal.error(f"{error.format_message()} (see --help)")
         status = 2
     except (TinsmithError, OSError, MemoryError) as error:
