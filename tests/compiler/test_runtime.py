@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import tinsmith
+from tinsmith import compiler
 from tinsmith.errors import ToolchainError
+from tinsmith.ir import Graph, build
 from tinsmith.runtime.cpus import container_limit
 
 SCRIPT = """
@@ -106,3 +108,17 @@ def test_a_containers_quota_limits_the_cores(files, cores, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert container_limit(tmp_path) == cores
+
+
+def test_programs_on_the_same_arrays_share_their_packed_weights():
+    def product(rows, weights):
+        x = build.placeholder("x", (rows, len(weights)))
+        return compiler.build(Graph((x,), {"y": build.matmul(x, build.parameter(weights))}))
+
+    weights = np.random.default_rng(0).standard_normal((40, 96), np.float32)
+    short, long, other = product(16, weights), product(128, weights), product(16, 2 * weights)
+    assert short.weights[0].array is long.weights[0].array
+    x = np.ones((128, 40), np.float32)
+    np.testing.assert_allclose(other.run([x[:16]])[0], 2 * x[:16] @ weights, atol=1e-4)
+    del short
+    np.testing.assert_allclose(long.run([x])[0], x @ weights, atol=1e-4)

@@ -11,7 +11,7 @@ from tinsmith.kernels.window import Source, write_row
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
 from tinsmith.lower.expr import Expr
 from tinsmith.lower.kernel import Banded, Contraction, extent
-from tinsmith.lower.tiles import ceil_div
+from tinsmith.lower.view import ceil_div
 
 
 def input_tiles(c: Writer, kernel: Banded, sample: str, start: int | str, stop: int | str) -> tuple[str, str, str]:

@@ -8,7 +8,7 @@ from tinsmith.kernels.writer import Function, Unit, Writer, digits, times, total
 from tinsmith.lower.blockwise import Blockwise
 from tinsmith.lower.kernel import Kernel
 from tinsmith.lower.program import ARENA, FIRST_INPUT, Address
-from tinsmith.lower.tiles import ceil_div
+from tinsmith.lower.view import ceil_div
 
 
 def write_blockwise(generate: Callable[[Unit, Kernel, str], Function], c: Writer, unit: Unit, kernel: Blockwise) -> int:

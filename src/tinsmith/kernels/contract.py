@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tinsmith.kernels.tile import Block, batch_offset, tile_function
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
 from tinsmith.lower.kernel import Contraction, Tile, extent
-from tinsmith.lower.tiles import ceil_div, even_parts, panel_parts
-from tinsmith.lower.view import row_major
+from tinsmith.lower.tiles import even_parts, panel_parts
+from tinsmith.lower.view import ceil_div, row_major
 from tinsmith.target import Target
 
 SMALLEST_TASK = 150_000  # multiply-adds

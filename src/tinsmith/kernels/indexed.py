@@ -6,7 +6,7 @@ from tinsmith.kernels.expr import Place, Scalars
 from tinsmith.kernels.loops import SMALLEST_TASK
 from tinsmith.kernels.writer import Writer, digits, span, times, total
 from tinsmith.lower.kernel import Indexed
-from tinsmith.lower.tiles import ceil_div
+from tinsmith.lower.view import ceil_div
 
 SCALARS = Scalars()
 

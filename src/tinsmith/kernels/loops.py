@@ -9,8 +9,8 @@ from typing import Any
 from tinsmith.ir.dtype import Shape
 from tinsmith.kernels.expr import Place, lane_counts
 from tinsmith.kernels.writer import Writer, digits, span, times, total
-from tinsmith.lower.tiles import ceil_div, panel_parts
-from tinsmith.lower.view import coalesce
+from tinsmith.lower.tiles import panel_parts
+from tinsmith.lower.view import ceil_div, coalesce
 
 SMALLEST_TASK = 8192  # elements
 MOST_TASKS = 128

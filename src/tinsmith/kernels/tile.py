@@ -11,8 +11,7 @@ from tinsmith.kernels.expr import Cell, Place, Vectors, bind, evaluate_and_store
 from tinsmith.kernels.writer import Unit, Writer, offset, times, total
 from tinsmith.lower.expr import Load
 from tinsmith.lower.kernel import Axis, Contraction, extent
-from tinsmith.lower.tiles import ceil_div
-from tinsmith.lower.view import coalesce
+from tinsmith.lower.view import ceil_div, coalesce
 
 # `a` points at the batch, `b` at the panel and `out` at the tile's first element. `ahead` is memory to prefetch.
 PARAMETERS = (

@@ -13,8 +13,7 @@ from tinsmith.kernels.loops import SMALLEST_TASK, each_vector
 from tinsmith.kernels.writer import Unit, Writer, span, times, total
 from tinsmith.lower.contractions import sliding_strides
 from tinsmith.lower.kernel import Unpool
-from tinsmith.lower.tiles import ceil_div
-from tinsmith.lower.view import row_major
+from tinsmith.lower.view import ceil_div, row_major
 
 
 def write_window(c: Writer, kernel: Unpool, dialect: Dialect, taps: list[int], count: int, accumulate: bool) -> None:

@@ -13,7 +13,8 @@ from tinsmith.kernels.expr import Place, Vectors, evaluate_and_store, pixel_cell
 from tinsmith.kernels.loops import each_vector
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
 from tinsmith.lower.kernel import Sliding
-from tinsmith.lower.tiles import ceil_div, even_parts
+from tinsmith.lower.tiles import even_parts
+from tinsmith.lower.view import ceil_div
 from tinsmith.target import Target
 
 # `image` points at the first channel of the first row of taps that is inside, and `filter` at that row of taps

@@ -12,7 +12,7 @@ from tinsmith.kernels.loops import each_vector
 from tinsmith.kernels.tile import Block, tile_function
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
 from tinsmith.lower.kernel import Axis, Contraction, Patches, WinogradInput, WinogradProduct
-from tinsmith.lower.tiles import ceil_div
+from tinsmith.lower.view import ceil_div
 from tinsmith.lower.winograd import transforms
 
 SMALLEST_TASK = 16_384  # transformed elements

@@ -6,7 +6,8 @@ from tinsmith.ir import Graph, Node, Op
 from tinsmith.ir.rewrite import rebuild
 from tinsmith.lower.expr import Load
 from tinsmith.lower.kernel import Banded, Call, Contraction, Sliding, extent
-from tinsmith.lower.tiles import ceil_div, even_run, register_tiles, tile_cycles
+from tinsmith.lower.tiles import even_run, register_tiles, tile_cycles
+from tinsmith.lower.view import ceil_div
 from tinsmith.target import Target
 
 SHORTEST_BAND = 4  # Neighbouring bands compute the rows they share twice.

@@ -19,8 +19,8 @@ from tinsmith.lower.kernel import Call, Kernel
 from tinsmith.lower.program import Step
 from tinsmith.lower.regions import find_regions
 from tinsmith.lower.schedule import schedule
-from tinsmith.lower.tiles import ceil_div, choose_tile
-from tinsmith.lower.view import View, coalesce, peel, strided
+from tinsmith.lower.tiles import choose_tile
+from tinsmith.lower.view import View, ceil_div, coalesce, peel, strided
 from tinsmith.passes.simplify import is_literal
 from tinsmith.target import Target
 

@@ -9,11 +9,12 @@ from tinsmith.ir.dtype import Shape
 from tinsmith.ir.op import Window
 from tinsmith.lower import pack
 from tinsmith.lower.kernel import Axis, Contraction, call, extent
-from tinsmith.lower.tiles import ceil_div, tile_for
-from tinsmith.lower.view import View, coalesce, peel, row_major
+from tinsmith.lower.tiles import tile_for, usual_width
+from tinsmith.lower.view import View, ceil_div, coalesce, peel, row_major
 from tinsmith.target import Target
 
 ROWS_THAT_REPAY_PACKING = 32
+ROWS_THAT_SHARE_PACKING = 8  # From here up, a weight matrix is packed alike, so shape buckets need one copy of it.
 SHORTEST_PARTIAL_SUM = 1024
 SHORTEST_PAIRED = 32
 
@@ -73,7 +74,8 @@ def product(
     batch = b.shape[:-2] if depth_scale is None else depth_scale.shape[:-1]
     row_axes = shared_axes([size == 1 for size in batch], outer.shape)
     rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
-    tile = tile_for(rows, columns, depth, target)
+    shares = b.static and name == "matmul" and extent(rows) >= ROWS_THAT_SHARE_PACKING
+    tile = tile_for(rows, columns, depth, target, usual_width(columns, depth, target) if shares else 0)
     if depth_scale is None and extent(rows) >= ROWS_THAT_REPAY_PACKING and pairs_up(inner, columns, target):
         return paired_product(name, a, outer, inner, b, row_axes, target)
 

@@ -11,7 +11,7 @@ from tinsmith.ir import Node, Op
 from tinsmith.ir.dtype import FLOAT32, DType, Shape
 from tinsmith.ir.op import Window
 from tinsmith.lower.expr import ACCUMULATOR, Expr, Load
-from tinsmith.lower.view import View
+from tinsmith.lower.view import View, ceil_div
 
 
 @dataclass(frozen=True)
@@ -235,7 +235,7 @@ class Banded(Kernel):
 
 def odd_lines(floats: int) -> int:
     """Rounded up to an odd number of cache lines: arrays that far apart do not compete for the same sets."""
-    return (-(-floats // 16) | 1) * 16
+    return (ceil_div(floats, 16) | 1) * 16
 
 
 @dataclass(frozen=True)
@@ -253,7 +253,7 @@ class Patches:
 
     @property
     def grid(self) -> Shape:
-        return (self.image[0], *(-(-size // self.m) for size in self.output_size))
+        return (self.image[0], *(ceil_div(size, self.m) for size in self.output_size))
 
     @property
     def count(self) -> int:
@@ -265,7 +265,7 @@ class Patches:
 
     @property
     def channel_stride(self) -> int:
-        return -(-self.image[3] // self.lanes) * self.lanes
+        return ceil_div(self.image[3], self.lanes) * self.lanes
 
     @property
     def plane(self) -> int:

@@ -67,6 +67,10 @@ class Program:
         return sum(step.flops for step in self.steps)
 
     @property
+    def base_count(self) -> int:
+        return FIRST_INPUT + len(self.inputs) + len(self.outputs)
+
+    @property
     def weight_bytes(self) -> int:
         return aligned(max((offset + node.nbytes for node, offset in self.weights.items()), default=0))
 
@@ -85,9 +89,9 @@ class Program:
         """The size of an exported context, with room to align it."""
         return 64 + self.control_bytes + self.arena_bytes + self.threads * self.scratch_bytes
 
-    def prepare(self, memory: Array | None = None) -> Array:
-        """Fold and pack the weights into `weight_bytes` of zeroed memory."""
-        memory = np.zeros(self.weight_bytes, np.uint8) if memory is None else memory
+    def prepare(self) -> Array:
+        """The weights, folded and packed, as `weight_bytes` bytes."""
+        memory = np.zeros(self.weight_bytes, np.uint8)
         for node, offset in self.weights.items():
             memory[offset : offset + node.nbytes].view(node.dtype).reshape(node.shape)[...] = value_of(node)
         return memory

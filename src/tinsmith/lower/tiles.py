@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from tinsmith.lower.kernel import Axis, Tile, extent
-from tinsmith.lower.view import coalesce
+from tinsmith.lower.view import ceil_div, coalesce
 from tinsmith.target import Target
 
 FMA_LATENCY = 4
@@ -12,10 +12,7 @@ TILE_OVERHEAD = 20  # The call, and draining the pipeline.
 MOST_ROW_POINTERS = 9  # Beyond this, rows that each need their own address spill general registers.
 MOST_VECTORS = 8
 MOST_ROWS = 16
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+PLENTY_OF_ROWS = 840  # Most tile heights divide it.
 
 
 def even_parts(total: int, largest: int) -> list[tuple[int, int]]:
@@ -73,6 +70,11 @@ def choose_tile(rows: int, run: int, columns: int, depth: int, target: Target, w
         if line == run or tile.rows == rows or tile.rows <= MOST_ROW_POINTERS
     ]
     return min(options, key=lambda option: option[1])
+
+
+def usual_width(columns: int, depth: int, target: Target) -> int:
+    """The panel width that suits a matrix when there are plenty of rows."""
+    return choose_tile(PLENTY_OF_ROWS, PLENTY_OF_ROWS, columns, depth, target)[0].width
 
 
 def tile_for(rows: Sequence[Axis], columns: int, depth: int, target: Target, width: int = 0) -> Tile:

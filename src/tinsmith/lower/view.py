@@ -12,6 +12,10 @@ from tinsmith.ir.ops.movement import VIEWS
 from tinsmith.ir.ops.registry import make, primitive
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

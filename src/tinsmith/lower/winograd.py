@@ -13,7 +13,8 @@ from tinsmith.ir import Node, build
 from tinsmith.ir.dtype import FLOAT32, Array
 from tinsmith.lower import pack
 from tinsmith.lower.kernel import Patches, WinogradInput, WinogradProduct, call
-from tinsmith.lower.tiles import ceil_div, choose_tile
+from tinsmith.lower.tiles import choose_tile
+from tinsmith.lower.view import ceil_div
 from tinsmith.target import Target
 
 # Pairs of opposite points let the transforms share their even and odd halves. Points near 1 and its reciprocals keep

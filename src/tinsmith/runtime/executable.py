@@ -11,10 +11,11 @@ from tinsmith.emit.in_process import model_source
 from tinsmith.errors import InputError
 from tinsmith.ir.dtype import Array
 from tinsmith.ir.op import Placeholder
-from tinsmith.lower.program import ARENA, FIRST_INPUT, WEIGHTS, Program
+from tinsmith.lower.program import ARENA, FIRST_INPUT, Program
 from tinsmith.runtime.cache import compiled
 from tinsmith.runtime.memory import allocate
 from tinsmith.runtime.pool import POOL
+from tinsmith.runtime.weights import packed
 
 
 class Workers(ctypes.Structure):
@@ -32,12 +33,23 @@ class Context:
     """The memory of one run at a time."""
 
     def __init__(self, executable: "Executable", size: int, scratch_start: int, threads: int) -> None:
-        program, weights = executable.program, executable.weights
         self.memory = allocate(size)
-        self.bases = (ctypes.c_void_p * (FIRST_INPUT + len(program.inputs) + len(program.outputs)))()
-        self.bases[ARENA], self.bases[WEIGHTS] = self.memory.ctypes.data, weights.ctypes.data
+        weights = (weight.array.ctypes.data for weight in executable.weights)
+        addresses = [*[0] * executable.program.base_count, *weights]
+        self.bases = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.bases[ARENA] = self.memory.ctypes.data
         self.workers = Workers(scratch=self.memory.ctypes.data + scratch_start, threads=threads)
         self.workers_address = ctypes.addressof(self.workers)
+
+
+class Idle(list[Context]):
+    """The contexts that no call is using. A call appends its own when it is done."""
+
+    def take(self, make: Callable[[], Context]) -> Context:
+        try:
+            return self.pop()
+        except IndexError:
+            return make()
 
 
 def pointer(array: Array, spec: Placeholder) -> int:
@@ -63,22 +75,19 @@ class Bound:
         self._fixed = [(base, pointer(fixed[spec.name], spec)) for base, spec in inputs if spec.name in fixed]
         self._free = [(base, spec) for base, spec in inputs if spec.name not in fixed]
         self._outputs = list(enumerate(self._program.outputs, FIRST_INPUT + len(inputs)))
-        self._idle: list[Context] = []
+        self._idle = Idle()
 
-    def _context(self) -> Context:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            program = self._program
-            size = program.arena_bytes + program.threads * program.scratch_bytes
-            context = Context(self._executable, size, program.arena_bytes, program.threads)
-            for base, address in self._fixed:
-                context.bases[base] = address
-            return context
+    def _new_context(self) -> Context:
+        program = self._program
+        size = program.arena_bytes + program.threads * program.scratch_bytes
+        context = Context(self._executable, size, program.arena_bytes, program.threads)
+        for base, address in self._fixed:
+            context.bases[base] = address
+        return context
 
     def __call__(self, arrays: Sequence[Array], times: list[float] | None = None) -> list[Array]:
         """With `times`, the steps run one by one, and the seconds that each took are appended."""
-        context, run, steps = self._context(), self._executable.entry, len(self._program.steps)
+        context, run, steps = self._idle.take(self._new_context), self._executable.entry, len(self._program.steps)
         bases, outputs = context.bases, []
         for (base, spec), array in zip(self._free, arrays, strict=True):
             bases[base] = pointer(array, spec)
@@ -102,7 +111,7 @@ class Executable:
         self.program = program
         with ThreadPoolExecutor(1) as background:  # The weights are packed while the C compiler runs.
             library = background.submit(compiled, model_source(program))
-            self.weights = program.prepare(allocate(program.weight_bytes))
+            self.weights = packed(list(program.weights))
         self.library = ctypes.CDLL(str(library.result()))
         self.entry = self.library.tinsmith_run
         self.entry.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
