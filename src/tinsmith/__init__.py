@@ -1,5 +1,6 @@
 """Turns a neural network into small, fast, dependency-free C."""
 
+from tinsmith import coreml as coreml
 from tinsmith import models as models
 from tinsmith import nn as nn
 from tinsmith import train as train
@@ -8,6 +9,7 @@ from tinsmith.api import compile as compile
 from tinsmith.emit.apps.preprocessing import Preprocessing as Preprocessing
 from tinsmith.errors import TinsmithError as TinsmithError
 from tinsmith.executor import Executor as Executor
+from tinsmith.formats.example_log import ExampleLog as ExampleLog
 from tinsmith.saving import save_package as save_package
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor

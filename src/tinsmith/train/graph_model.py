@@ -1,13 +1,15 @@
 """A graph, such as an imported ONNX model, as a model on Tensors that can be trained."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from tinsmith.errors import InputError, ShapeError
 from tinsmith.grad import gradients
 from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.dtype import Array
 from tinsmith.ir.rewrite import substitute
 from tinsmith.tensor import Tensor
 from tinsmith.tensor.effects import replaced
+from tinsmith.train.batch_statistics import source_of
 
 
 def weight_names(graph: Graph) -> list[str]:
@@ -16,20 +18,14 @@ def weight_names(graph: Graph) -> list[str]:
     return list(dict.fromkeys(node.attrs.name for node in weights if node.attrs.name))
 
 
-def _source(node: Node) -> Node:
-    while node.op in (Op.RESHAPE, Op.CAST):
-        node = node.inputs[0]
-    return node
-
-
 def _running_statistics(graph: Graph) -> set[Node]:
     """The mean and the variance of each `build.batch_norm`: mean * (scale / sqrt(variance + epsilon))."""
     found = set()
     for node in graph.nodes:
         if node.op is Op.MUL and node.static:
-            mean, factor = map(_source, node.inputs)
-            if factor.op is Op.DIV and (root := _source(factor.inputs[1])).op is Op.SQRT:
-                found |= {mean, *map(_source, root.inputs[0].inputs)} if root.inputs[0].op is Op.ADD else set()
+            mean, factor = map(source_of, node.inputs)
+            if factor.op is Op.DIV and (root := source_of(factor.inputs[1])).op is Op.SQRT:
+                found |= {mean, *map(source_of, root.inputs[0].inputs)} if root.inputs[0].op is Op.ADD else set()
     return found
 
 
@@ -39,6 +35,20 @@ def trainable_names(graph: Graph) -> list[str]:
     reached = {node for output in graph.outputs.values() for node in gradients(output, output, weights)}
     names = {node.attrs.name for node in reached - _running_statistics(graph)}
     return [name for name in weight_names(graph) if name in names]
+
+
+def logits_of(graph: Graph) -> Graph:
+    """Cross-entropy takes a softmax itself."""
+    (scores,) = graph.outputs.values()
+    is_softmax = scores.op is Op.SOFTMAX and scores.attrs == scores.rank - 1
+    return Graph(graph.inputs, {"logits": scores.inputs[0]}) if is_softmax else graph
+
+
+def with_arrays(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
+    """The graph with other values for the PARAMETERs of these names."""
+    now = {name: build.parameter(array, name) for name, array in arrays.items()}
+    stale = (node for node in graph.nodes if node.op is Op.PARAMETER and node.attrs.name in now)
+    return replaced(graph, {node: now[node.attrs.name] for node in stale})
 
 
 class GraphModel:
@@ -67,6 +77,4 @@ class GraphModel:
 
     def with_weights(self, graph: Graph) -> Graph:
         """Another graph of the same model, such as one for another batch size, with the weights as they are now."""
-        now = {name: build.parameter(tensor.value(), name) for name, tensor in self.weights.items()}
-        stale = (node for node in graph.nodes if node.op is Op.PARAMETER and node.attrs.name in now)
-        return replaced(graph, {node: now[node.attrs.name] for node in stale})
+        return with_arrays(graph, {name: tensor.value() for name, tensor in self.weights.items()})

@@ -12,12 +12,11 @@ import numpy as np
 from tinsmith.cli.train.job import Examples, Job, Settings, annealed_adam, held_out, raw_pixels
 from tinsmith.errors import InputError, ModelError, TinsmithError
 from tinsmith.formats import graphs, package
-from tinsmith.ir import Graph, Op
 from tinsmith.ir.dtype import FLOAT32, Shape
 from tinsmith.sources import Source, open_source
 from tinsmith.tensor import Tensor
 from tinsmith.train.data import paired
-from tinsmith.train.graph_model import GraphModel, trainable_names
+from tinsmith.train.graph_model import GraphModel, logits_of, trainable_names
 from tinsmith.train.step import cross_entropy, predict
 
 
@@ -59,13 +58,6 @@ def _open(name: str, row: Shape) -> Source:
     return source
 
 
-def _logits(graph: Graph) -> Graph:
-    """Cross-entropy takes a softmax itself."""
-    (scores,) = graph.outputs.values()
-    is_softmax = scores.op is Op.SOFTMAX and scores.attrs == scores.rank - 1
-    return Graph(graph.inputs, {"logits": scores.inputs[0]}) if is_softmax else graph
-
-
 class _InPieces:
     """Runs a graph whose batch is fixed on several such batches."""
 
@@ -97,7 +89,7 @@ def prepare(name: str, path: Path, frozen: list[str], settings: Settings) -> Job
         parts = list(held_out(parts[0], np.zeros(len(parts[0].X)), settings.seed))
 
     graph = source.graph(batch) if source.batched else single
-    graph = graph if regression else _logits(graph)
+    graph = graph if regression else logits_of(graph)
     names = trainable_names(graph)
     for pattern in frozen:
         if not any(fnmatchcase(weight, pattern) for weight in names):

@@ -1,0 +1,159 @@
+"""The log's files, and one user of them at a time.
+
+Threads and processes take turns under a lock on the folder. SQLite's own locks are polled, so a busy writer would
+starve the others, and any reader would keep deleted examples alive in the write-ahead log.
+"""
+
+import logging
+import os
+import sqlite3
+import threading
+import weakref
+from pathlib import Path
+
+from tinsmith.errors import TinsmithError
+
+DATABASE = "examples.sqlite"
+FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
+PAGE = 1024  # A commit writes whole pages, so small ones are quicker, and fill the write-ahead log more slowly.
+OUTSIDER_SECONDS = 10  # How long to wait for a program that uses the database without the lock.
+
+logger = logging.getLogger("tinsmith")
+
+
+class LogError(TinsmithError, OSError):
+    """An example log that is closed, damaged or of a later version, or whose disk is full."""
+
+
+class DiskFullError(LogError):
+    """Nothing could be written, but what is in the log can still be read."""
+
+
+def _explained(folder: Path, error: BaseException) -> LogError:
+    code = getattr(error, "sqlite_errorcode", 0)
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
+        return DiskFullError(
+            f"Cannot write the log in {folder}: the disk is full or failing. Earlier examples are kept."
+        )
+    if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return damaged(folder, error)
+    reason = "it is not a folder" if isinstance(error, FileExistsError) else getattr(error, "strerror", error)
+    return LogError(f"Cannot use the log in {folder}: {reason}.")
+
+
+def damaged(folder: Path, cause: object) -> LogError:
+    return LogError(f"The log in {folder} is damaged ({cause}). Move the folder away to start a new one.")
+
+
+class Connection:
+    """`with connection as database` waits for its turn. An error rolls back, and leaves as a `LogError`."""
+
+    def __init__(self, folder: Path) -> None:
+        import fcntl  # Here, so that the package imports on a system without it.
+
+        self.folder, self._locking = folder, fcntl
+        self._mutex = threading.Lock()
+        self._database: sqlite3.Connection | None = None
+        self._descriptor: int | None = None
+        self.closed = False
+        with _registry:
+            _open.add(self)
+
+    def __enter__(self) -> sqlite3.Connection:
+        self._mutex.acquire()
+        try:
+            if self.closed:
+                raise LogError(f"The log in {self.folder} is closed.")
+            if self._descriptor is None:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._descriptor = os.open(self.folder, os.O_RDONLY)
+            self._locking.flock(self._descriptor, self._locking.LOCK_EX)
+            self._database = self._database or self._connect()
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        return self._database
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None and self._database is not None:
+                self._database.rollback()
+        finally:
+            if self._descriptor is not None:
+                self._locking.flock(self._descriptor, self._locking.LOCK_UN)
+            self._mutex.release()
+        if isinstance(error, sqlite3.Error | OSError) and not isinstance(error, LogError):
+            raise _explained(self.folder, error) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        self._make_private()
+        database = sqlite3.connect(
+            self.folder / DATABASE,
+            OUTSIDER_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        # Without spills, a transaction writes each page that it keeps once, which bounds the write-ahead log.
+        settings = "synchronous = NORMAL", "secure_delete = ON", "cache_spill = OFF", "temp_store = MEMORY"
+        try:
+            for setting in (f"page_size = {PAGE}", "checkpoint_fullfsync = ON", *settings):
+                database.execute(f"PRAGMA {setting}")
+        except sqlite3.Error:
+            database.close()
+            raise
+        return database
+
+    def _make_private(self) -> None:
+        """SQLite gives its other files the database's mode."""
+        if not (self.folder / DATABASE).exists():  # Closing a database that is in use would drop SQLite's locks on it.
+            (self.folder / DATABASE).touch(0o600)
+        paths = list(self.folder.iterdir())
+        for path in paths:
+            if path.name in FILES and path.stat().st_mode & 0o077:
+                path.chmod(0o600)
+        if self.folder.stat().st_mode & 0o077:
+            if all(path.name in FILES for path in paths):
+                self.folder.chmod(0o700)
+            else:
+                logger.warning("%s holds other files, so it stays open to other users. The log's are not.", self.folder)
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for name in FILES if (path := self.folder / name).exists())
+
+    def _disconnect(self) -> None:
+        if self._descriptor is not None:
+            self._locking.flock(self._descriptor, self._locking.LOCK_EX)
+            if self._database is not None:
+                self._database.close()
+            os.close(self._descriptor)
+        self._database = self._descriptor = None
+
+    def close(self) -> None:
+        with self._mutex:
+            self.closed = True
+            self._disconnect()
+
+
+_open: weakref.WeakSet[Connection] = weakref.WeakSet()
+_forking: list[Connection] = []
+_registry = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child must share neither SQLite's state nor the lock. Both sides connect again when they next need to."""
+    _registry.acquire()
+    _forking.extend(_open)
+    for connection in _forking:
+        connection._mutex.acquire()
+        connection._disconnect()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop()._mutex.release()
+    _registry.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

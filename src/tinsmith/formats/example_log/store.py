@@ -1,0 +1,116 @@
+"""What is kept, and for how long. Examples are bytes here."""
+
+import sqlite3
+import time
+from bisect import bisect_left
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from tinsmith.errors import InputError
+from tinsmith.formats.example_log import budget, clock, tables
+from tinsmith.formats.example_log.connection import DATABASE, PAGE, Connection, LogError, logger
+from tinsmith.formats.example_log.layout import Layout, to_text
+from tinsmith.formats.example_log.tables import Tables
+
+Result = TypeVar("Result")
+
+
+def _check_format(database: sqlite3.Connection, folder: Path) -> None:
+    if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        tables.create(database)
+    if database.execute("PRAGMA application_id").fetchone()[0] != tables.APPLICATION:
+        raise LogError(f"{folder / DATABASE} is not a tinsmith example log.")
+    if (version := database.execute("PRAGMA user_version").fetchone()[0]) != tables.VERSION:
+        raise LogError(
+            f"The log in {folder} is of version {version}, and this release reads {tables.VERSION}. Upgrade tinsmith."
+        )
+    database.execute("PRAGMA journal_mode = WAL")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.connection = folder, Connection(folder)
+        self._tables: Tables | None = None
+
+    def use(self, action: Callable[[Tables], Result]) -> Result:
+        """Run `action` with the log to itself."""
+        with self.connection as database:
+            known, self._tables = self._tables, None  # Whatever interrupts the action leaves nothing stale behind.
+            if known is None or known.database is not database:
+                _check_format(database, self.folder)
+                known = None
+            if known is None or known.version != known.number("PRAGMA data_version"):
+                known = Tables(database)
+                _plan(known)
+            result = action(known)
+            self._tables = known
+            return result
+
+
+def _plan(log: Tables) -> budget.Budget:
+    plan = budget.budget(log.settings.max_bytes, log.settings.largest)
+    log.database.execute(f"PRAGMA wal_autocheckpoint = {plan.checkpoint}")
+    return plan
+
+
+def _now(log: Tables, folder: Path) -> float:
+    wall, stored = time.time(), log.settings
+    skew = clock.skew_now(wall, stored.skew, log.newest, stored.max_age) if log.chunks else 0.0
+    if skew != stored.skew:
+        if log.chunks:
+            days = (stored.skew - skew) / clock.DAY
+            logger.warning("The clock moved by %+.6g days. The examples in %s keep their ages.", days, folder)
+        log.change(stored._replace(skew=skew))
+    return max(wall + skew, log.newest) if log.chunks else wall
+
+
+def _wipe(log: Tables, folder: Path) -> None:
+    if not log.checkpoint():
+        raise LogError(f"Another program is reading {folder / DATABASE}, so deleted examples cannot be wiped from it.")
+
+
+def _make_room(log: Tables, plan: budget.Budget, needed: int) -> None:
+    while log.chunks and (excess := log.pages() + needed - plan.database) > 0:
+        # A chunk of the usual size goes whole. A far larger one is from a time when the cap was, too.
+        log.drop_oldest(log.end_of_oldest(max(excess // 2, 2 * plan.chunk) * PAGE))
+
+
+def append(log: Tables, folder: Path, layout: Layout, data: bytes) -> None:
+    size, limit = len(data) + 2 * len(to_text(layout)), log.settings.max_bytes // budget.LARGEST_SHARE
+    if size > limit:
+        raise InputError(f"The example takes {size:,} bytes, and this log takes none over {limit:,}. Raise max_bytes.")
+    now, needed = _now(log, folder), budget.pages_for(size)
+    if needed > log.settings.largest:
+        log.change(log.settings._replace(largest=needed))
+    plan, pages = budget.budget(log.settings.max_bytes, log.settings.largest), log.pages()
+    if pages + needed > plan.database:
+        collect(log, folder, needed)
+        pages = log.pages()
+    log.append(layout, now, data, pages, plan.chunk)
+
+
+def collect(log: Tables, folder: Path, needed: int = 0) -> int:
+    """Delete what is too old, then the oldest until `needed` more pages fit. Gives the count deleted."""
+    ids, cutoff = log.ids, _now(log, folder) - log.settings.max_age
+    expired = bisect_left(ids, cutoff, key=lambda at: log.column("time", [at])[0])
+    if ids and expired == len(ids):
+        idle = timedelta(seconds=round(cutoff + log.settings.max_age - log.newest))
+        logger.warning("All %d examples in %s have expired: by the clock, the last came %s ago.", expired, folder, idle)
+    while log.ids.start < ids.start + expired:
+        log.drop_oldest(ids.start + expired)
+    if not log.chunks:
+        log.change(log.settings._replace(largest=max(needed, 1)))
+    _make_room(log, _plan(log), needed)
+    _wipe(log, folder)
+    return len(ids) - len(log.ids)
+
+
+def clear(log: Tables, folder: Path) -> int:
+    count = len(log.ids)
+    while log.chunks:
+        log.drop_oldest(log.end)
+    log.change(log.settings._replace(largest=1))
+    _wipe(log, folder)
+    return count

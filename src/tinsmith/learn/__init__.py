@@ -1,0 +1,1 @@
+"""Training on the device, from an example log. See docs/learning.md."""
