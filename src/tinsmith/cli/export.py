@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from tinsmith import compiler
+from tinsmith import compiler, coreml
 from tinsmith.cli import options, source, terminal
+from tinsmith.coreml.exporting import SUFFIX, Precision, check_path
 from tinsmith.emit.apps.classify import classify_program
 from tinsmith.emit.files import write_library, write_whole
 from tinsmith.emit.library import library
@@ -20,8 +21,11 @@ from tinsmith.target import resolve
 def export(
     model: options.ModelName,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE.c", help="By default, standard output.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="By default, standard output, or NAME.mlpackage."),
     ] = None,
+    form: Annotated[Literal["c", "coreml"], typer.Option("--format", help="C source, or a Core ML package.")] = "c",
+    precision: Annotated[Precision | None, typer.Option(help="For Core ML. By default, float16.")] = None,
     app: Annotated[Literal["classify"] | None, typer.Option(help="Write a whole program, not a library.")] = None,
     target: options.Target = None,
     prefix: Annotated[str | None, typer.Option(metavar="NAME", help="What the library's C names start with.")] = None,
@@ -34,7 +38,20 @@ def export(
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
 ) -> None:
-    """Write a model as a C library, or as a program that labels photographs."""
+    """Write a model as a C library, as a program that labels photographs, or for Core ML."""
+    if form == "coreml":
+        for_c = {"app": app, "target": target, "prefix": prefix, "weights": weights, "ram-limit": ram_limit}
+        for name, given in (for_c | {"threads": threads != 1, "no-winograd": no_winograd}).items():
+            if given:
+                raise InputError(f"--{name} is for C. Leave it out, or leave out --format coreml.")
+        output = output or Path(Path(model).stem + SUFFIX)
+        check_path(output)
+        graph = source.load(model, checkpoint, options.parse_shapes(shapes)).graph
+        with terminal.progress(f"Writing {output}"):
+            coreml.export(graph, output, precision=precision or "float16")
+        return
+    if precision or (output and output.suffix == SUFFIX):
+        raise InputError(f"{'--precision' if precision else output} is for Core ML. Add --format coreml.")
     if app and (prefix or weights or shapes):
         raise InputError("--prefix, --weights and --shape are for a library. Leave them out, or leave out --app.")
     if output is None and sys.stdout.isatty():

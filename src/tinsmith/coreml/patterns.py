@@ -1,0 +1,105 @@
+"""Recognises what MIL has one operation for, and the portable graph spells with several."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.ir import Graph, Node, Op, build
+from tinsmith.ir.evaluate import value_of
+
+MASKED = -1e4  # exp of it is 0 beside any real score, and six of them add up within float16's range.
+
+
+def scalar(node: Node) -> float | None:
+    return float(value_of(node).item()) if node.static and node.size == 1 else None
+
+
+def with_static(node: Node, op: Op) -> tuple[Node, Node] | None:
+    """The computed and the fixed operand of an addition or a multiplication that has one of each."""
+    if node.op is not op or node.static:
+        return None
+    a, b = node.inputs
+    return (a, b) if b.static else (b, a) if a.static else None
+
+
+def mean_sum(node: Node) -> Node | None:
+    """The SUM in a mean."""
+    if node.op is not Op.DIV or node.inputs[0].op is not Op.SUM or node.dtype.kind != "f":
+        return None
+    total, divisor = node.inputs
+    with np.errstate(over="ignore"):
+        count = node.dtype.type(total.inputs[0].size // total.size)
+    return total if scalar(divisor) == float(count) else None
+
+
+def mean_before_reshape(node: Node) -> Node | None:
+    """A mean that drops its axes divides after the reshape. Put the division next to the sum."""
+    if node.op is Op.DIV and node.inputs[0].op is Op.RESHAPE and node.inputs[1].size == 1:
+        total = node.inputs[0].inputs[0]
+        if total.op is Op.SUM:
+            return build.reshape(total / build.reshape(node.inputs[1], ()), node.shape)
+    return None
+
+
+def find_normalization(node: Node) -> Node | None:
+    """d / sqrt(mean(d * d) + epsilon) for d = x - mean(x), as ONNX files spell it before opset 17."""
+    if node.op is not Op.DIV or node.inputs[0].op is not Op.SUB or node.inputs[1].op is not Op.SQRT:
+        return None
+    centred, deviation = node.inputs
+    x, mean = centred.inputs
+    variance, epsilon = with_static(deviation.inputs[0], Op.ADD) or (None, None)
+    first, second = mean_sum(mean), variance and mean_sum(variance)
+    if not (first and second and epsilon and first.inputs[0] is x and first.attrs == second.attrs):
+        return None
+    square, value = second.inputs[0], scalar(epsilon)
+    if square.op is not Op.MUL or square.inputs != (centred, centred) or value is None:
+        return None
+    return build.normalize(x, first.attrs, value)
+
+
+@dataclass(frozen=True)
+class Attention:
+    """softmax(query @ keys * scale + the sum of `biases`) @ value."""
+
+    query: Node
+    keys: Node
+    value: Node
+    scale: float
+    biases: tuple[Node, ...]
+
+
+def find_attention(graph: Graph, node: Node) -> Attention | None:
+    if node.op is not Op.MATMUL or node.static or node.rank < 3:
+        return None
+    weights, value = node.inputs
+    if weights.op is not Op.SOFTMAX or weights.attrs != node.rank - 1 or graph.only_user(weights) is not node:
+        return None
+
+    def search(scores: Node, scale: float, biases: tuple[Node, ...]) -> Attention | None:
+        if scores.static or scores.shape != weights.shape or graph.only_user(scores) is None:
+            return None
+        if scores.op is Op.MATMUL:
+            query, keys = scores.inputs
+            fits = query.shape[:-2] == keys.shape[:-2] == value.shape[:-2] and not (query.static or keys.static)
+            return Attention(query, keys, value, scale, biases) if fits else None
+        if scores.op is Op.DIV and (divisor := scalar(scores.inputs[1])):
+            return search(scores.inputs[0], scale / divisor, biases)
+        if (pair := with_static(scores, Op.MUL)) and (factor := scalar(pair[1])):
+            return search(pair[0], scale * factor, biases)
+        if scores.op is Op.ADD:
+            a, b = scores.inputs
+            return search(a, scale, (*biases, _times(b, scale))) or search(b, scale, (*biases, _times(a, scale)))
+        if scores.op is Op.WHERE and scale == 1:
+            condition, a, b = scores.inputs
+            if (scalar(b) or 0) <= MASKED:
+                return search(a, scale, (*biases, build.where(condition, 0, b)))
+            if (scalar(a) or 0) <= MASKED:
+                return search(b, scale, (*biases, build.where(condition, a, 0)))
+        return None
+
+    return search(weights.inputs[0], 1.0, ())
+
+
+def _times(node: Node, factor: float) -> Node:
+    return node if math.isclose(factor, 1) else node * factor
