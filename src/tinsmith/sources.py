@@ -7,7 +7,8 @@ from os import PathLike
 from typing import Any
 
 from tinsmith.errors import InputError
-from tinsmith.formats import package
+from tinsmith.formats import bucketed, package
+from tinsmith.formats.buckets import Bucket
 from tinsmith.ir import Graph, Node
 from tinsmith.tensor.trace import trace
 
@@ -61,6 +62,26 @@ def from_package(stored: Source, shapes: Shapes) -> Source:
     return replace(stored, graph=lambda _: fixed, batched=frozenset())
 
 
+def from_file(path: str | PathLike[str], shapes: Shapes) -> Source:
+    """Of a package's buckets, the smallest whose inputs have `shapes`."""
+    if not (stored := bucketed.read(path)):
+        return from_package(package.read(path), shapes)
+    return open_source(stored.graph(bucket_with(shapes, stored)), None)
+
+
+def bucket_with(shapes: Shapes, stored: bucketed.Bucketed) -> Bucket:
+    faults = []
+    for bucket in stored.buckets:
+        source = open_source(stored.graph(bucket), None)
+        try:
+            from_package(source, shapes)
+        except InputError as error:
+            faults.append(f"For {bucket}: {error}")
+        else:
+            return bucket
+    raise InputError(f"The inputs fit none of the buckets {', '.join(map(str, stored.buckets))}. {faults[0]}")
+
+
 def from_tensors(function: object, shapes: Shapes) -> Source:
     """Each batch size traces again, but keeps the weights that the model had when it was first traced."""
     captured: dict[Any, Node] = {}
@@ -83,7 +104,7 @@ def open_source(source: object, shapes: Shapes | None) -> Source:
     if isinstance(source, Source):
         return from_package(source, shapes or {})
     if isinstance(source, str | PathLike) and package.is_package(source):
-        return from_package(package.read(source), shapes or {})
+        return from_file(source, shapes or {})
     if isinstance(source, str | PathLike) or is_instance(source, "onnx", "ModelProto"):
         return from_onnx(source, shapes or {})
     if is_instance(source, "torch", "nn", "Module"):

@@ -34,6 +34,7 @@ def export(
     ] = None,
     ram_limit: options.RamLimit = None,
     shapes: options.Shapes = None,
+    bucket: options.Bucket = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
@@ -46,7 +47,7 @@ def export(
                 raise InputError(f"--{name} is for C. Leave it out, or leave out --format coreml.")
         output = output or Path(Path(model).stem + SUFFIX)
         check_path(output)
-        graph = source.load(model, checkpoint, options.parse_shapes(shapes)).graph
+        graph = source.load(model, checkpoint, options.parse_shapes(shapes), bucket).graph
         with terminal.progress(f"Writing {output}"):
             coreml.export(graph, output, precision=precision or "float16")
         return
@@ -68,7 +69,7 @@ def export(
         loaded, classifier = source.load_classifier(model, checkpoint)
         decoder = stb_image_source(cache_directory())
     else:
-        loaded = source.load(model, checkpoint, options.parse_shapes(shapes))
+        loaded = source.load(model, checkpoint, options.parse_shapes(shapes), bucket)
     with terminal.progress(f"Compiling {model}"):
         program = compiler.plan(loaded.graph, chosen, threads, not no_winograd, limit)
         if app:

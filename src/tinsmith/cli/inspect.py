@@ -19,6 +19,7 @@ def inspect(
     model: options.ModelName,
     profile: Annotated[bool, typer.Option("--profile", help="Also compile the model and time each kernel.")] = False,
     shapes: options.Shapes = None,
+    bucket: options.Bucket = None,
     checkpoint: options.Checkpoint = None,
     target: options.Target = None,
     threads: options.Threads = 1,
@@ -29,7 +30,7 @@ def inspect(
     if profile and target:
         raise InputError("--profile times the code for this machine, so it takes no --target.")
     chosen = resolve(target)
-    loaded = source.load(model, checkpoint, options.parse_shapes(shapes))
+    loaded = source.load(model, checkpoint, options.parse_shapes(shapes), bucket)
     graph = loaded.graph
     if profile:
         executable = executable_of(loaded.compile(threads, not no_winograd))

@@ -16,6 +16,9 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Checkpoint = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A safetensors file of weights for a named model, not a download.")
 ]
+Bucket = Annotated[
+    str | None, typer.Option(metavar="L32_H4_K8", help="Which bucket of a text model. By default, its smallest.")
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input that an ONNX file leaves open."),

@@ -17,6 +17,7 @@ def run(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs, and print no values.")
     ] = None,
+    bucket: options.Bucket = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
@@ -26,7 +27,7 @@ def run(
     paths = options.by_name("--input", "NAME=FILE.npy", inputs)
     options.check_outputs([output], reads=[model, checkpoint, *paths.values()])
     given = {name: arrays.read_array(path) for name, path in paths.items()}
-    loaded = source.load(model, checkpoint, {name: array.shape for name, array in given.items()})
+    loaded = source.load(model, checkpoint, {name: array.shape for name, array in given.items()}, bucket)
     results = loaded.compile(threads, not no_winograd).run(given)
     if output:
         arrays.write_arrays(output, results)

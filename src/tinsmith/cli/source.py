@@ -1,18 +1,22 @@
 """The one place that decides what a command's MODEL means."""
 
 import difflib
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tinsmith import api
 from tinsmith.cli import terminal
+from tinsmith.decide import backbones
 from tinsmith.emit.apps.preprocessing import Preprocessing
 from tinsmith.errors import InputError, ModelError
-from tinsmith.formats import package
+from tinsmith.formats import bucketed, package
+from tinsmith.formats.buckets import parse_bucket
 from tinsmith.ir.dtype import FLOAT32, Shape
 from tinsmith.ir.graph import Graph
 from tinsmith.models import imagenet, zoo
+from tinsmith.sources import bucket_with
 
 
 @dataclass(frozen=True)
@@ -27,20 +31,42 @@ class Classifier:
 class Source:
     name: str
     graph: Graph
+    metadata: Mapping[str, str] = field(default_factory=dict)  # For a text model: its bucket, tokenizer and heads.
 
     def compile(self, threads: int, winograd: bool) -> api.Model:
         with terminal.progress(f"Compiling {self.name}"):
             return api.compile(self.graph, threads=threads, winograd=winograd)
 
 
-def load(name: str, checkpoint: Path | None, shapes: Mapping[str, Shape]) -> Source:
+def load(name: str, checkpoint: Path | None, shapes: Mapping[str, Shape], bucket: str | None = None) -> Source:
     """A name in the zoo comes before a file of that name, which `./name` still reaches."""
+    if has_buckets(name):
+        _refuse_checkpoint(name, checkpoint)
+        return _load_bucket(name, shapes, bucket)
+    if bucket:
+        raise InputError(f"--bucket is for text models and their packages. {name} has no buckets.")
     if create := zoo.find(name):
         network = create().load_from_pretrained(checkpoint)
         return Source(name, api.load_graph(network, shapes or {"input": network.preprocessing.shape}))
     require_file(name)
     _refuse_checkpoint(name, checkpoint)
     return Source(name, api.load_graph(name, shapes or None))
+
+
+def has_buckets(name: str) -> bool:
+    """Whether it is a text model: a backbone's name, or a package with buckets."""
+    return name in backbones.KINDS or (package.is_package(name) and Path(name).is_file() and bucketed.has_buckets(name))
+
+
+def _load_bucket(name: str, shapes: Mapping[str, Shape], wanted: str | None) -> Source:
+    # A package's graphs are those that it stores. A backbone makes one for any bucket.
+    stored = None if name in backbones.KINDS else bucketed.read(name)
+    model = stored or backbones.as_bucketed(*backbones.open_backbone(name, 1))
+    bucket = bucket_with(shapes, replace(model, buckets=(parse_bucket(wanted),)) if wanted else model)
+    if not wanted and not shapes and len(model.buckets) > 1:
+        others = ", ".join(map(str, model.buckets[1:]))
+        logging.getLogger(__name__).info("Using the bucket %s. --bucket picks another: %s", bucket, others)
+    return Source(name, model.graph(bucket), backbones.description(model, bucket))
 
 
 def load_classifier(name: str, checkpoint: Path | None) -> tuple[Source, Classifier]:
@@ -78,6 +104,6 @@ def require_file(name: str) -> None:
         return
     if Path(name).suffix or len(Path(name).parts) > 1:
         raise ModelError(f"{name}: there is no such file.")
-    close = difflib.get_close_matches(name.lower(), zoo.NAMED, n=1)
-    advice = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(zoo.NAMED)}."
+    close = difflib.get_close_matches(name.lower(), names := [*zoo.NAMED, *backbones.KINDS], n=1)
+    advice = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(names)}."
     raise ModelError(f'"{name}" is neither a file nor the name of a model. {advice}')

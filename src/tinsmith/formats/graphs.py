@@ -18,6 +18,7 @@ from tinsmith.ir.ops import make
 
 Json = dict[str, Any]
 MAX_NODES, MAX_RANK = 1_000_000, 32
+UNNAMED = "constant."  # The start of the name that an array without one is stored under.
 PROBES = (2, 3, 61)  # Batch sizes. At 1, the builders leave out nodes that the others need.
 
 # The operations, by their count of inputs (None for any) and the type of their attributes.
@@ -52,20 +53,21 @@ class Arrays:
 
     def __init__(self) -> None:
         self.named: dict[str, Array] = {}
-        self._by_identity: dict[Data, str] = {}
+        self._by_identity: dict[tuple[int, str], tuple[str, Data]] = {}  # Holding the data keeps its id its own.
         self._by_content: dict[object, str] = {}
 
     def name(self, data: Data) -> str:
-        if data not in self._by_identity:
+        identity = id(data.array), data.name
+        if identity not in self._by_identity:
             array = np.asarray(data.array, order="C")
             content = data.name, array.dtype, array.shape, hashlib.sha256(array.data).digest()
             if content not in self._by_content:
-                name = data.name or f"constant.{len(self.named)}"
+                name = data.name or f"{UNNAMED}{len(self.named)}"
                 while name in self.named or name == "__metadata__":  # safetensors keeps that one for itself.
                     name += "_"
                 self.named[name], self._by_content[content] = array, name
-            self._by_identity[data] = self._by_content[content]
-        return self._by_identity[data]
+            self._by_identity[identity] = self._by_content[content], data
+        return self._by_identity[identity][0]
 
 
 def encode(graph: Graph, arrays: Arrays) -> Json:

@@ -1,9 +1,7 @@
 """A model in one file: a zip archive of a manifest, a portable graph and safetensors weights. See docs/packages.md."""
 
-import io
 import json
 import zipfile
-import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -13,18 +11,16 @@ from typing import Any
 import safetensors.numpy
 
 from tinsmith.emit.apps.preprocessing import Preprocessing
-from tinsmith.emit.files import write_whole
 from tinsmith.errors import InputError, ModelError
-from tinsmith.formats import graphs
+from tinsmith.formats import archive, graphs
+from tinsmith.formats.archive import FORMAT, GRAPH, MANIFEST, VERSION, WEIGHTS
+from tinsmith.formats.archive import MAX_BYTES as MAX_BYTES
 from tinsmith.formats.records import from_json, to_json
 from tinsmith.ir import Graph
-from tinsmith.ir.dtype import FLOAT32, SUPPORTED
+from tinsmith.ir.dtype import FLOAT32, SUPPORTED, Array
 from tinsmith.ir.op import Data
 
 SUFFIX = ".tinsmith"
-FORMAT, VERSION = "tinsmith-package", 1
-MANIFEST, GRAPH, WEIGHTS = "manifest.json", "graph.json", "weights.safetensors"
-MAX_BYTES = {MANIFEST: 16 << 20, GRAPH: 128 << 20, WEIGHTS: 8 << 30}
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ def check_name(path: str | PathLike[str]) -> None:
         raise InputError(f"A package goes to a file that ends in {SUFFIX}, not {str(path)!r}.")
 
 
-def _inputs(graph: Graph, batched: Collection[str]) -> dict[str, Any]:
+def describe_inputs(graph: Graph, batched: Collection[str]) -> dict[str, Any]:
     return {
         name: {"shape": [None, *node.shape[1:]] if name in batched else list(node.shape), "dtype": node.dtype.name}
         for name, node in zip(graph.input_names, graph.inputs, strict=True)
@@ -80,54 +76,26 @@ def write(package: Package, path: str | PathLike[str]) -> None:
         raise ModelError(f"The model cannot be stored: {error}.") from None
     if fault := _misfit(graph, package.labels, package.preprocessing):
         raise InputError(f"The package was not written: {fault}.")
-    manifest = {"format": FORMAT, "version": VERSION, "inputs": _inputs(graph, package.batched)}
+    manifest = {"format": FORMAT, "version": VERSION, "inputs": describe_inputs(graph, package.batched)}
     manifest |= {"labels": to_json(package.labels), "preprocessing": to_json(package.preprocessing)}
     members = {
         MANIFEST: json.dumps(manifest, indent=1).encode(),
-        GRAPH: json.dumps(description, separators=(",", ":")).encode(),
+        GRAPH: archive.compact(description),
         WEIGHTS: safetensors.numpy.save(arrays.named),
     }
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, data in members.items():
-            if len(data) > MAX_BYTES[name]:
-                raise ModelError(f"The model cannot be stored: {_too_large(name)}.")
-            archive.writestr(zipfile.ZipInfo(name), data)
-    write_whole(Path(path), [content.getvalue()])
+    archive.write(path, members)
 
 
-def _too_large(name: str) -> str:
-    return f"its {name} is past the limit of {MAX_BYTES[name] >> 20:,} MiB"
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    """zipfile checks the CRC-32."""
-    if name not in archive.namelist():
-        raise ModelError(f"it has no {name}")
-    info = archive.getinfo(name)
-    if info.file_size > MAX_BYTES[name]:
-        raise ModelError(_too_large(name))
-    if name == WEIGHTS and info.compress_type != zipfile.ZIP_STORED:
-        raise ModelError(f"its {name} is compressed. Store it as it is, with zip -0")
-    with archive.open(info) as member:
-        return member.read(info.file_size + 1)
-
-
-def _manifest(archive: zipfile.ZipFile) -> Mapping[str, Any]:
-    manifest = json.loads(_member(archive, MANIFEST))
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise ModelError(f"its {MANIFEST} is not that of a tinsmith package")
-    if (version := from_json(int, manifest.get("version"))) != VERSION:
-        raise ModelError(f"it is of version {version}, and this release reads version {VERSION}. Upgrade tinsmith")
-    return manifest
-
-
-def _unpacked(archive: zipfile.ZipFile) -> Package:
-    manifest = _manifest(archive)
-    description = json.loads(_member(archive, GRAPH))
-    arrays = {name: Data(array, name) for name, array in safetensors.numpy.load(_member(archive, WEIGHTS)).items()}
-    if odd := [name for name, data in arrays.items() if data.array.dtype not in SUPPORTED]:
+def as_data(arrays: Mapping[str, Array]) -> dict[str, Data]:
+    if odd := [name for name, array in arrays.items() if array.dtype not in SUPPORTED]:
         raise ModelError(f"the type of {odd[0]!r} is not supported")
+    return {name: Data(array, name) for name, array in arrays.items()}
+
+
+def _unpacked(opened: zipfile.ZipFile) -> Package:
+    manifest = archive.manifest_of(opened)
+    description = json.loads(archive.member(opened, GRAPH))
+    arrays = as_data(safetensors.numpy.load(archive.member(opened, WEIGHTS)))
     single = graphs.decode(description, arrays)
     declared = manifest["inputs"]
     batched = frozenset(name for name in single.input_names if declared[name]["shape"][:1] == [None])
@@ -138,7 +106,7 @@ def _unpacked(archive: zipfile.ZipFile) -> Package:
         except ModelError as error:
             raise InputError(f"The package cannot take a batch of {batch}: {error}.") from None
 
-    if declared != _inputs(single, batched):
+    if declared != describe_inputs(single, batched):
         raise ModelError("its manifest and its graph have different inputs")
     labels = from_json(tuple[str, ...] | None, manifest.get("labels"))
     preprocessing = from_json(Preprocessing | None, manifest.get("preprocessing"))
@@ -149,15 +117,5 @@ def _unpacked(archive: zipfile.ZipFile) -> Package:
 
 def read(path: str | PathLike[str]) -> Package:
     """Nothing in the file is run, unpickled or extracted."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _unpacked(archive)
-    except (ModelError, InputError) as error:
-        fault = str(error).rstrip(".")
-    except OSError as error:
-        fault = error.strerror or str(error)
-    except (zipfile.BadZipFile, zlib.error, EOFError, safetensors.SafetensorError) as error:
-        fault = f"it is cut off, damaged or not a package ({error})"
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:  # From JSON, and from zip features it never has.
-        fault = f"it is damaged ({error!r})"
-    raise ModelError(f"Cannot load the package {path}: {fault}.")
+    with archive.loading(path), zipfile.ZipFile(path) as opened:
+        return _unpacked(opened)

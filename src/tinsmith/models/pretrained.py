@@ -66,13 +66,14 @@ def _download(release: Release) -> str:
     except Exception as error:  # The hub passes on the errors of its HTTP client, and of its Xet client, as they are.
         other = "resnet50" if "resnet18" in release.repository else "resnet18"
         raise DownloadError(
-            f"Could not download {release.repository}: {_cause(error)}. Try again later, try another model such as "
-            f"{other}, or fetch https://huggingface.co/{release.repository}/resolve/{release.revision}/{WEIGHTS_FILE} "
+            f"Could not download {release.repository}: {download_failure(error)}. Try again later, try another model "
+            f"such as {other}, or fetch "
+            f"https://huggingface.co/{release.repository}/resolve/{release.revision}/{WEIGHTS_FILE} "
             "yourself and pass it as --checkpoint."
         ) from error
 
 
-def _cause(error: BaseException) -> str:
+def download_failure(error: BaseException) -> str:
     """The hub's own messages run to several lines, and call a refusal a lost connection. The first error is exact."""
     while error.__cause__:
         error = error.__cause__

@@ -1,0 +1,120 @@
+"""What a `Decider` needs of a model, and the way of scoring that suits any."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tinsmith import compiler
+from tinsmith.decide.files import Files
+from tinsmith.decide.heads import Head, widest
+from tinsmith.errors import InputError
+from tinsmith.formats.buckets import Bucket
+from tinsmith.ir import Graph
+from tinsmith.ir.dtype import Array
+from tinsmith.runtime.executable import Executable
+
+MASKED = -1e4  # Added to a score that must count for nothing. It is finite in float16, and its exponential is 0.
+
+
+@dataclass(frozen=True)
+class Parts:
+    """All that a package stores of a backbone."""
+
+    config: Mapping[str, Any]  # JSON.
+    weights: Mapping[str, Array]  # A graph's parameters are these very arrays, under these names.
+    tokenizer: str  # The text of a tokenizer.json.
+    origin: str  # Where the tokenizer and the weights came from.
+
+
+@dataclass(frozen=True)
+class Request:
+    """A text and its heads as tokens, neither cut nor padded."""
+
+    heads: tuple[Head, ...]
+    tokens: Sequence[int]
+    shortest: int  # The fewest tokens that it can be cut to, with one of the text left.
+    markers: Sequence[Sequence[int]] = ()  # The position of each head's options, if they are among the tokens.
+
+
+@dataclass(frozen=True)
+class Scores:
+    logits: Sequence[Array]  # For each head, one for each option.
+    truncated: bool
+
+
+class Programs:
+    """Compiles each graph when it is first asked for, once."""
+
+    def __init__(self, graph_for: Callable[[Any], Graph], threads: int | None) -> None:
+        self._graph_for, self._threads, self._lock = graph_for, compiler.thread_count(threads), threading.Lock()
+        self.ready: dict[Any, Executable] = {}
+
+    def __call__(self, key: Any) -> Executable:
+        if key not in self.ready:
+            with self._lock:
+                if key not in self.ready:
+                    self.ready[key] = compiler.build(self._graph_for(key), self._threads)
+        return self.ready[key]
+
+
+def smallest_bucket(request: Request, buckets: Sequence[Bucket]) -> Bucket:
+    """The first that holds the request, or else the first of the longest, to which its text is cut."""
+    heads, options = len(request.heads), widest(request.heads)
+    wide = [bucket for bucket in buckets if bucket.heads >= heads and bucket.options >= options]
+    if not (usable := [bucket for bucket in wide if bucket.tokens >= request.shortest]):
+        need = f"{heads} head{'s' * (heads > 1)} of up to {options} options"
+        need = f"The {need} take {request.shortest} tokens, too many" if wide else f"The {need} are too many"
+        raise InputError(f"{need} for every bucket: {', '.join(map(str, buckets))}. Ask less, or pack a larger bucket.")
+    length = min(len(request.tokens), max(bucket.tokens for bucket in usable))
+    return min(bucket for bucket in usable if bucket.tokens >= length)
+
+
+class Backbone(ABC):
+    """A subclass checks `parts` when it is made, and raises a `ModelError` such as "its weights lack 'x'"."""
+
+    kind: ClassVar[str]  # Its name in `backbones.KINDS` and in packages.
+    release: ClassVar[Files]
+    heads: tuple[Head, ...] = ()  # Those that it has learned, which a request need not repeat.
+
+    def __init__(self, parts: Parts, threads: int | None) -> None:
+        self.parts = parts
+        self._programs = Programs(self.graph, threads)
+
+    @classmethod
+    @abstractmethod
+    def read(cls, files: Files) -> Parts:
+        """From the files in which the model is published."""
+
+    @property
+    @abstractmethod
+    def default_buckets(self) -> tuple[Bucket, ...]:
+        """In order."""
+
+    @abstractmethod
+    def graph(self, bucket: Bucket) -> Graph:
+        """The encoder and the scoring. Its output "logits" is [heads, options], and MASKED or less where unused."""
+
+    @abstractmethod
+    def tokenize(self, text: str, heads: tuple[Head, ...]) -> Request: ...
+
+    @abstractmethod
+    def feeds(self, request: Request, bucket: Bucket) -> dict[str, Array]:
+        """The inputs of `graph(bucket)`, padded, or with the text cut. The bucket is one that the request fits."""
+
+    def scores(self, texts: Sequence[str], heads: tuple[Head, ...], buckets: Sequence[Bucket]) -> list[Scores]:
+        found = []
+        for text in texts:
+            request = self.tokenize(text, heads)
+            bucket = smallest_bucket(request, buckets)
+            executable, feeds = self._programs(bucket), self.feeds(request, bucket)
+            results = executable.run([feeds[spec.name] for spec in executable.program.inputs])
+            logits = results[[spec.name for spec in executable.program.outputs].index("logits")]
+            rows = [row[: len(head.options)] for head, row in zip(heads, logits, strict=False)]
+            found.append(Scores(rows, len(request.tokens) > bucket.tokens))
+        return found
+
+    def warm_up(self, buckets: Sequence[Bucket]) -> None:
+        for bucket in buckets:
+            self._programs(bucket)

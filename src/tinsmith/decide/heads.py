@@ -1,0 +1,92 @@
+"""The questions of a request, and the forms in which they are written."""
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tinsmith.errors import InputError
+
+MAX_HEADS, MAX_OPTIONS = 256, 4096  # The options of all heads together.
+_SETTINGS = ("options", "multiple", "threshold")
+_GLINER2_NAMES = {"labels": "options", "multi_label": "multiple", "cls_threshold": "threshold"}
+
+
+@dataclass(frozen=True)
+class Head:
+    """A question. `descriptions` has one for each option, where "" is none, or is empty.
+
+    The choice is the likeliest option, or None if its probability is below `threshold`. With `multiple`, each option
+    is judged alone, and the choice lists all that reach `threshold`, which is then 0.5 by default.
+    """
+
+    name: str
+    options: tuple[str, ...]
+    descriptions: tuple[str, ...] = ()
+    multiple: bool = False
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise InputError(f"A head needs a name, not {reprlib.repr(self.name)}.")
+        for field in ("options", "descriptions"):
+            texts = getattr(self, field)
+            if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+                raise InputError(f"The {field} of the head {self.name!r} must be strings, not {reprlib.repr(texts)}.")
+            object.__setattr__(self, field, tuple(texts))
+        if not any(self.descriptions):
+            object.__setattr__(self, "descriptions", ("",) * len(self.options))
+        if fault := self._fault():
+            raise InputError(f"The head {self.name!r} {fault}.")
+
+    def _fault(self) -> str | None:
+        if not all(option.strip() for option in self.options):
+            return "has an empty option"
+        if len(set(self.options)) < len(self.options):
+            return f"has a duplicate option: {Counter(self.options).most_common(1)[0][0]!r}"
+        if not isinstance(self.multiple, bool):
+            return f'needs true or false for "multiple", not {reprlib.repr(self.multiple)}'
+        if len(self.options) < (1 if self.multiple else 2):
+            return "needs at least " + ("one option" if self.multiple else "two options")
+        if len(self.descriptions) != len(self.options):
+            return f"has {len(self.options)} options but {len(self.descriptions)} descriptions"
+        limit = self.threshold
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 <= limit <= 1):
+            return f"needs a threshold from 0 to 1, not {reprlib.repr(limit)}"
+        return None
+
+
+Tasks = Mapping[str, Any] | Iterable[Head]
+
+
+def _head(name: str, task: Any) -> Head:
+    """`task` is the options, as a list or with their descriptions, or an object of settings that holds them."""
+    settings = {"options": task}
+    if isinstance(task, Mapping) and not all(isinstance(value, str | None) for value in task.values()):
+        settings = {_GLINER2_NAMES.get(key, key): value for key, value in task.items()}
+        if "options" not in settings or settings.keys() - set(_SETTINGS):
+            given = reprlib.repr(list(task))
+            raise InputError(f'The head {name!r} takes "options", and "multiple" or "threshold" if any, not {given}.')
+    if isinstance(options := settings["options"], Mapping):
+        settings |= {"options": tuple(options), "descriptions": tuple(text or "" for text in options.values())}
+    return Head(name, **settings)
+
+
+def parse_heads(tasks: Tasks) -> tuple[Head, ...]:
+    heads: tuple[Head, ...] = ()
+    if isinstance(tasks, Mapping):
+        heads = tuple(_head(name, task) for name, task in tasks.items())
+    elif isinstance(tasks, Iterable):
+        heads = tuple(tasks)
+    if not heads or not all(isinstance(head, Head) for head in heads):
+        raise InputError('Give at least one head and its options, such as {"urgency": ["low", "high"]}.')
+    if len({head.name for head in heads}) < len(heads):
+        raise InputError(f"Two heads are named {Counter(head.name for head in heads).most_common(1)[0][0]!r}.")
+    if len(heads) > MAX_HEADS or sum(len(head.options) for head in heads) > MAX_OPTIONS:
+        raise InputError(f"A request is limited to {MAX_HEADS} heads, and {MAX_OPTIONS:,} options in all.")
+    return heads
+
+
+def widest(heads: Sequence[Head]) -> int:
+    return max(len(head.options) for head in heads)

@@ -1,0 +1,38 @@
+"""Text to token numbers, by a tokenizer.json."""
+
+from typing import Any
+
+from tinsmith.errors import InputError, ModelError, TinsmithError
+
+
+class Tokenizer:
+    """It neither pads nor cuts, whatever the file says."""
+
+    def __init__(self, description: str) -> None:
+        try:
+            import tokenizers
+        except ImportError:
+            raise TinsmithError("Text needs tokenizers. In tinsmith's folder, run: pip install '.[text]'") from None
+        try:
+            loaded: Any = tokenizers.Tokenizer.from_str(description)
+            if hasattr(loaded, "compile"):  # From version 1 on. transformers holds many installations below that.
+                loaded.padding = loaded.truncation = None
+                loaded = loaded.compile()
+            else:
+                loaded.no_padding()
+                loaded.no_truncation()
+        except Exception as error:  # Before version 1, its errors have no narrower type.
+            raise ModelError(f"its tokenizer is damaged ({error})") from None
+        self._loaded = loaded
+
+    def encode(self, text: str, special: bool = True) -> list[int]:
+        """`special` adds the tokens that the model expects around a text."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"The text is not valid Unicode at character {error.start + 1}. Pass UTF-8.") from None
+        return list(self._loaded.encode(text, add_special_tokens=special).ids)
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self._loaded.token_to_id(token)
+        return found
