@@ -33,10 +33,10 @@ def budget(max_bytes: int, largest: int) -> Budget:
     """`largest` is the pages of the largest example.
 
     The write-ahead log holds either the commits since a checkpoint, or the deletion of one chunk, which moves as many
-    pages from the end of the file and changes their parents.
+    pages from the end of the file and changes their parents. The database keeps room for a chunk's list of kinds.
     """
     pages = max_bytes // PAGE
     chunk, checkpoint = max(pages // CHUNKS, 3), min(pages // 16, MOST_FRAMES)
     frames = max(checkpoint, 3 * chunk) + largest + largest // 8 + SLACK_PAGES
     beside = frames * FRAME + math.ceil(frames / INDEX_FRAMES) * INDEX_BLOCK
-    return Budget(chunk, checkpoint, (max_bytes - beside) // PAGE - SLACK_PAGES // 2)
+    return Budget(chunk, checkpoint, (max_bytes - beside) // PAGE - SLACK_PAGES // 2 - chunk // 4)

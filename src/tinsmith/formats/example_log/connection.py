@@ -1,6 +1,6 @@
 """The log's files, and one user of them at a time.
 
-Threads and processes take turns under a lock on the folder. SQLite's own locks are polled, so a busy writer would
+Threads and processes take turns under one file lock. SQLite's own locks are polled, so a busy writer would
 starve the others, and any reader would keep deleted examples alive in the write-ahead log.
 """
 
@@ -14,7 +14,8 @@ from pathlib import Path
 from tinsmith.errors import TinsmithError
 
 DATABASE = "examples.sqlite"
-FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
+TURN = "examples.turn"  # Names the connection that came last. Reading it is far quicker than asking SQLite for changes.
+FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal", TURN)
 PAGE = 1024  # A commit writes whole pages, so small ones are quicker, and fill the write-ahead log more slowly.
 OUTSIDER_SECONDS = 10  # How long to wait for a program that uses the database without the lock.
 
@@ -35,7 +36,7 @@ def _explained(folder: Path, error: BaseException) -> LogError:
         return DiskFullError(
             f"Cannot write the log in {folder}: the disk is full or failing. Earlier examples are kept."
         )
-    if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, sqlite3.DataError):
         return damaged(folder, error)
     reason = "it is not a folder" if isinstance(error, FileExistsError) else getattr(error, "strerror", error)
     return LogError(f"Cannot use the log in {folder}: {reason}.")
@@ -55,6 +56,8 @@ class Connection:
         self._mutex = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._descriptor: int | None = None
+        self._name = b""
+        self.alone = False  # Whether no other connection has had a turn since this one's last.
         self.closed = False
         with _registry:
             _open.add(self)
@@ -66,8 +69,11 @@ class Connection:
                 raise LogError(f"The log in {self.folder} is closed.")
             if self._descriptor is None:
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
-                self._descriptor = os.open(self.folder, os.O_RDONLY)
+                self._descriptor, self._name = os.open(self.folder / TURN, os.O_RDWR | os.O_CREAT, 0o600), os.urandom(8)
             self._locking.flock(self._descriptor, self._locking.LOCK_EX)
+            self.alone = os.pread(self._descriptor, len(self._name), 0) == self._name
+            if not self.alone:
+                os.pwrite(self._descriptor, self._name, 0)
             self._database = self._database or self._connect()
         except BaseException as error:
             self.__exit__(None, error, None)
@@ -82,7 +88,7 @@ class Connection:
             if self._descriptor is not None:
                 self._locking.flock(self._descriptor, self._locking.LOCK_UN)
             self._mutex.release()
-        if isinstance(error, sqlite3.Error | OSError) and not isinstance(error, LogError):
+        if error and isinstance(error, sqlite3.Error | OSError) and not isinstance(error, LogError):
             raise _explained(self.folder, error) from error
 
     def _connect(self) -> sqlite3.Connection:

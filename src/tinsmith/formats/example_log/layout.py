@@ -4,11 +4,13 @@ import ast
 import importlib
 import json
 import math
+import sqlite3
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import lz4.block  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,6 +19,8 @@ from tinsmith.ir.dtype import Array, DType, Shape
 
 MAX_EXAMPLE_BYTES = 256 << 20  # Before compression.
 LAYOUTS_CACHED = 1024
+
+_is_text = str.__instancecheck__
 
 
 class Example(dict[str, Array]):
@@ -50,16 +54,34 @@ def _array(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def target_names(targets: str | Iterable[str]) -> tuple[str, ...]:
-    names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
-    if isinstance(targets, Mapping) or not all(isinstance(name, str) for name in names):
+def _target_names(targets: str | Iterable[str]) -> tuple[str, ...]:
+    names = (targets,) if isinstance(targets, str) or not hasattr(targets, "__iter__") else tuple(targets)
+    if isinstance(targets, dict) or not all(map(_is_text, names)):
         raise InputError("targets takes the names of training targets. Their values go in feeds, with the inputs.")
-    return tuple(sorted(set(names)))
+    return names
+
+
+def compressed(content: bytes) -> bytes:
+    """An LZ4 block after its CRC-32 and the content's size. zlib would take as long as all the rest of a write."""
+    block: bytes = lz4.block.compress(content)
+    return zlib.crc32(block).to_bytes(4, "little") + block
+
+
+def expanded(data: bytes) -> bytes:
+    if zlib.crc32(block := data[4:]) != int.from_bytes(data[:4], "little"):
+        raise sqlite3.DataError("a checksum is wrong")
+    content: bytes = lz4.block.decompress(block)
+    return content
+
+
+@lru_cache(LAYOUTS_CACHED)
+def _layout(fields: tuple[tuple[str, DType, Shape], ...], targets: tuple[str, ...]) -> Layout:
+    return Layout(tuple(Field(*field) for field in fields), tuple(sorted(set(targets))))
 
 
 def encode(feeds: Mapping[str, ArrayLike], targets: str | Iterable[str]) -> tuple[Layout, bytes]:
-    """A zlib stream of each array's elements in C order. Text follows its item size, a little-endian uint32."""
-    if not isinstance(feeds, Mapping) or not feeds or not all(isinstance(name, str) for name in feeds):
+    """Each array's elements in C order, compressed. Text follows its item size, a little-endian uint32."""
+    if not isinstance(feeds, (dict, Mapping)) or not feeds or not all(map(_is_text, feeds)):
         raise InputError('An example is a dict from name to array, such as {"input": image, "label": 7}.')
     fields, pieces, size = [], [], 0
     for name in sorted(feeds):
@@ -70,16 +92,13 @@ def encode(feeds: Mapping[str, ArrayLike], targets: str | Iterable[str]) -> tupl
         if dtype.kind in "US":
             pieces.append(dtype.itemsize.to_bytes(4, "little"))
             dtype = np.dtype(dtype.str[:2])
-        fields.append(Field(name, dtype, array.shape))
+        fields.append((name, dtype, array.shape))
         pieces.append(array.tobytes())
-    # Clearing zlib's default tables would take longer than compressing a small example.
-    small = size <= 4096
-    compressor = zlib.compressobj(1, zlib.DEFLATED, 12 if small else 15, 4 if small else 8)
-    return Layout(tuple(fields), target_names(targets)), compressor.compress(b"".join(pieces)) + compressor.flush()
+    return _layout(tuple(fields), _target_names(targets)), compressed(b"".join(pieces))
 
 
 def decode(layout: Layout, data: bytes) -> Example:
-    content, start, arrays = bytearray(zlib.decompress(data)), 0, {}
+    content, start, arrays = bytearray(expanded(data)), 0, {}
     for name, dtype, shape in layout.fields:
         if dtype.kind in "US":
             size = int.from_bytes(content[start : start + 4], "little")
@@ -93,7 +112,7 @@ def decode_stacked(layout: Layout, rows: Sequence[bytes]) -> Example:
     if any(field.dtype.kind in "US" for field in layout.fields):
         examples = [decode(layout, data) for data in rows]
         return Example({name: np.stack([one[name] for one in examples]) for name in examples[0]}, layout.targets)
-    table = np.frombuffer(b"".join(map(zlib.decompress, rows)), np.uint8).reshape(len(rows), row_bytes(layout))
+    table = np.frombuffer(b"".join(map(expanded, rows)), np.uint8).reshape(len(rows), row_bytes(layout))
     start, arrays = 0, {}
     for name, dtype, shape in layout.fields:
         end = start + dtype.itemsize * math.prod(shape)

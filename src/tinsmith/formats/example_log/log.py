@@ -1,10 +1,10 @@
 """`ExampleLog`."""
 
 import math
+import sqlite3
 import threading
 import time
 import weakref
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from numbers import Real
@@ -60,7 +60,7 @@ class ExampleLog:
 
         def configure(log: Tables) -> None:
             stored = log.settings
-            log.change(stored._replace(max_bytes=size or stored.max_bytes, max_age=age or stored.max_age))
+            log.change(max_bytes=size or stored.max_bytes, max_age=age or stored.max_age)
 
         try:
             self._store.use(configure)
@@ -85,7 +85,7 @@ class ExampleLog:
     def _decoded(self, decoding: Callable[[], Result]) -> Result:
         try:
             return decoding()
-        except (zlib.error, ValueError, TypeError) as error:
+        except (sqlite3.DataError, ValueError, TypeError) as error:
             raise damaged(self.folder, error) from None
 
     def log(self, feeds: Mapping[str, ArrayLike], targets: str | Iterable[str] = ()) -> None:
@@ -160,7 +160,7 @@ def _collect_hourly(reference: "weakref.ref[ExampleLog]", stopped: threading.Eve
 
 
 def counts(log: ExampleLog) -> dict[Layout, int]:
-    return log._use(lambda tables: {kind.layout: len(kind.positions) for kind in tables.kinds()})
+    return log._use(lambda tables: {kind.layout: kind.size for kind in tables.kinds()})
 
 
 def stacks(log: ExampleLog, layouts: Iterable[Layout], n: int, random: np.random.Generator) -> dict[Layout, Example]:

@@ -1,5 +1,6 @@
 """Uniform draws, without replacement, whose cost does not grow with the log."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,25 +19,20 @@ def one_of(kinds: list[Kind], random: np.random.Generator) -> list[Kind]:
     """Each is as likely as its share of the examples."""
     if len(kinds) < 2:
         return kinds
-    sizes = np.array([len(kind.positions) for kind in kinds])
+    sizes = np.array([kind.size for kind in kinds])
     return [kinds[random.choice(len(kinds), p=sizes / sizes.sum())]]
 
 
-def read(log: Tables, kind: Kind, offsets: Sequence[int]) -> list[bytes]:
-    """The examples so many places after the oldest of their kind."""
-    if len(kind.positions) == len(log.ids):
-        return log.column("data", map(log.ids.__getitem__, offsets))
-    return log.column("data", [log.id_at(kind.id, kind.positions[offset]) for offset in offsets])
-
-
 def draw(log: Tables, kinds: Sequence[Kind], n: int, random: np.random.Generator) -> Drawn:
-    starts = np.cumsum([0, *(len(kind.positions) for kind in kinds)])
+    parts = [(index, ids) for index, kind in enumerate(kinds) for ids in kind.ids]
+    starts = np.cumsum([0, *(len(ids) for _, ids in parts)])
     picks = random.choice(starts[-1], min(n, int(starts[-1])), replace=False)
     owners = np.searchsorted(starts, picks, "right") - 1
+    chosen = defaultdict(list)
+    for owner, offset in zip(owners.tolist(), (picks - starts[owners]).tolist(), strict=True):
+        index, ids = parts[owner]
+        chosen[index].append(int(ids[offset]))
     log.database.execute("BEGIN")  # Or each look-up would take SQLite's locks anew.
-    drawn = [
-        (kinds[owner].layout, read(log, kinds[owner], (picks[owners == owner] - starts[owner]).tolist()))
-        for owner in np.unique(owners)
-    ]
-    log.database.execute("COMMIT")
+    drawn = [(kinds[index].layout, log.column("data", ids)) for index, ids in chosen.items()]
+    log.database.commit()
     return drawn

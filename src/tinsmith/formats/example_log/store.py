@@ -11,7 +11,7 @@ from typing import TypeVar
 from tinsmith.errors import InputError
 from tinsmith.formats.example_log import budget, clock, tables
 from tinsmith.formats.example_log.connection import DATABASE, PAGE, Connection, LogError, logger
-from tinsmith.formats.example_log.layout import Layout, to_text
+from tinsmith.formats.example_log.layout import Layout
 from tinsmith.formats.example_log.tables import Tables
 
 Result = TypeVar("Result")
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 def _check_format(database: sqlite3.Connection, folder: Path) -> None:
     if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-        tables.create(database)
+        database.executescript(tables.SCHEMA)
     if database.execute("PRAGMA application_id").fetchone()[0] != tables.APPLICATION:
         raise LogError(f"{folder / DATABASE} is not a tinsmith example log.")
     if (version := database.execute("PRAGMA user_version").fetchone()[0]) != tables.VERSION:
@@ -41,8 +41,8 @@ class Store:
             if known is None or known.database is not database:
                 _check_format(database, self.folder)
                 known = None
-            if known is None or known.version != known.number("PRAGMA data_version"):
-                known = Tables(database)
+            if known is None or not (self.connection.alone or known.version == known.number("PRAGMA data_version")):
+                known = Tables(database, known.censuses if known else {})
                 _plan(known)
             result = action(known)
             self._tables = known
@@ -62,7 +62,7 @@ def _now(log: Tables, folder: Path) -> float:
         if log.chunks:
             days = (stored.skew - skew) / clock.DAY
             logger.warning("The clock moved by %+.6g days. The examples in %s keep their ages.", days, folder)
-        log.change(stored._replace(skew=skew))
+        log.change(skew=skew)
     return max(wall + skew, log.newest) if log.chunks else wall
 
 
@@ -78,17 +78,23 @@ def _make_room(log: Tables, plan: budget.Budget, needed: int) -> None:
 
 
 def append(log: Tables, folder: Path, layout: Layout, data: bytes) -> None:
-    size, limit = len(data) + 2 * len(to_text(layout)), log.settings.max_bytes // budget.LARGEST_SHARE
+    size, limit = len(data) + log.layout_bytes(layout), log.settings.max_bytes // budget.LARGEST_SHARE
     if size > limit:
         raise InputError(f"The example takes {size:,} bytes, and this log takes none over {limit:,}. Raise max_bytes.")
     now, needed = _now(log, folder), budget.pages_for(size)
     if needed > log.settings.largest:
-        log.change(log.settings._replace(largest=needed))
-    plan, pages = budget.budget(log.settings.max_bytes, log.settings.largest), log.pages()
-    if pages + needed > plan.database:
-        collect(log, folder, needed)
-        pages = log.pages()
-    log.append(layout, now, data, pages, plan.chunk)
+        log.change(largest=needed)
+    if needed > log.room:
+        plan = budget.budget(log.settings.max_bytes, log.settings.largest)
+        if (pages := log.pages()) + needed > plan.database:
+            collect(log, folder, needed)
+            pages = log.pages()
+        if not log.chunks or pages - log.settings.chunk_start >= plan.chunk:
+            log.start_chunk()
+        else:  # Less a share for the tree's branches.
+            log.room = (min(plan.database, log.settings.chunk_start + plan.chunk) - pages) * 15 // 16
+    log.room -= needed
+    log.append(layout, now, data)
 
 
 def collect(log: Tables, folder: Path, needed: int = 0) -> int:
@@ -101,7 +107,7 @@ def collect(log: Tables, folder: Path, needed: int = 0) -> int:
     while log.ids.start < ids.start + expired:
         log.drop_oldest(ids.start + expired)
     if not log.chunks:
-        log.change(log.settings._replace(largest=max(needed, 1)))
+        log.change(largest=max(needed, 1))
     _make_room(log, _plan(log), needed)
     _wipe(log, folder)
     return len(ids) - len(log.ids)
@@ -111,6 +117,6 @@ def clear(log: Tables, folder: Path) -> int:
     count = len(log.ids)
     while log.chunks:
         log.drop_oldest(log.end)
-    log.change(log.settings._replace(largest=1))
+    log.change(largest=1)
     _wipe(log, folder)
     return count

@@ -3,31 +3,35 @@
 Examples are numbered in a row, and lie in *chunks*: tables that only grow, and are dropped whole. Deleting rows would
 not do, for SQLite then moves their neighbours, and leaves copies that `secure_delete` never wipes.
 
-Only the oldest examples ever go, so the numbers have no gaps, and neither have the positions of each kind. A random
-example is therefore one or two look-ups away, however large the log.
+Only the oldest examples ever go, so the numbers have no gaps. A finished chunk also lists the kind of each example,
+in one compressed array. A random example of any kind is therefore one look-up away, and a write is one insert.
 """
 
 import sqlite3
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tinsmith.formats.example_log.clock import DAY
-from tinsmith.formats.example_log.layout import Layout, from_text, to_text
+from tinsmith.formats.example_log.layout import Layout, compressed, expanded, from_text, to_text
+from tinsmith.ir.dtype import Array
 
 APPLICATION, VERSION = int.from_bytes(b"tins"), 1
 DEFAULT_BYTES, DEFAULT_AGE = 50_000_000, 14 * DAY
+KIND = np.dtype("<u4")
 
-_SCHEMA = f"""
+SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN;
 PRAGMA application_id = {APPLICATION};
 PRAGMA user_version = {VERSION};
-CREATE TABLE settings (max_bytes INTEGER, max_age REAL, skew REAL, largest INTEGER, chunk_start INTEGER);
-CREATE TABLE chunks (first INTEGER PRIMARY KEY);
+CREATE TABLE settings (max_bytes INT, max_age REAL, skew REAL, largest INT, chunk_start INT, deleted INT);
+CREATE TABLE chunks (first INTEGER PRIMARY KEY, kinds BLOB);
 CREATE TABLE kinds (id INTEGER PRIMARY KEY, layout TEXT UNIQUE);
-CREATE TABLE places (kind INTEGER, position INTEGER, id INTEGER, PRIMARY KEY (kind, position)) WITHOUT ROWID;
-INSERT INTO settings VALUES ({DEFAULT_BYTES}, {DEFAULT_AGE}, 0, 1, 0);
+INSERT INTO settings VALUES ({DEFAULT_BYTES}, {DEFAULT_AGE}, 0, 1, 0, 0);
 COMMIT;
 """
 
@@ -38,26 +42,49 @@ class Settings(NamedTuple):
     skew: float  # See clock.py.
     largest: int  # The pages of the largest example since the log was last empty.
     chunk_start: int  # How many pages of the database are not the newest chunk's.
+    deleted: int  # The count of examples ever deleted, which is the number of the oldest.
+
+
+class Census(NamedTuple):
+    """Of one chunk."""
+
+    kinds: Array  # Of each example.
+    ids: dict[int, Array | range]  # By kind.
 
 
 class Kind(NamedTuple):
-    id: int
     layout: Layout
-    positions: range
+    ids: list[Array | range]  # By chunk.
+    size: int
+
+
+def _census(first: int, kinds: Array) -> Census:
+    if (kinds == kinds[0]).all():
+        return Census(kinds, {int(kinds[0]): range(first, first + len(kinds))})
+    order = np.argsort(kinds, kind="stable")
+    distinct, starts = np.unique(kinds[order], return_index=True)
+    return Census(kinds, dict(zip(distinct.tolist(), np.split(first + order, starts[1:]), strict=True)))
 
 
 class Tables:
-    """What is in the database, for as long as no other connection writes to it."""
+    """What is in the database, for as long as no other connection writes to it.
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    `censuses`, by chunk, outlives that: a number is never used twice, so what it says stays true.
+    """
+
+    def __init__(self, database: sqlite3.Connection, censuses: dict[int, Census]) -> None:
         self.database = database
         self.version = self.number("PRAGMA data_version")
         self.settings = Settings(*database.execute("SELECT * FROM settings").fetchone())
         self.chunks: list[int] = [first for (first,) in database.execute("SELECT first FROM chunks ORDER BY first")]
-        last = f"SELECT id + 1, time FROM chunk_{self.chunks[-1]} ORDER BY id DESC LIMIT 1" if self.chunks else ""
-        self.end: int
-        self.newest: float
-        self.end, self.newest = database.execute(last).fetchone() or (0, 0.0)
+        self.end, self.newest = self.settings.deleted, 0.0
+        if self.chunks:
+            last = f"SELECT id + 1, time FROM chunk_{self.chunks[-1]} ORDER BY id DESC LIMIT 1"
+            self.end, self.newest = database.execute(last).fetchone()
+        self.censuses = {first: censuses[first] for first in self.chunks if first in censuses}
+        self.room = 0  # Pages that can surely be added before the chunk or the database is full.
+        self._kind_ids: dict[Layout, int] = {}
+        self._kinds: list[Kind] | None = None
 
     def number(self, query: str, *values: object) -> int:
         found = self.database.execute(query, values).fetchone()
@@ -65,54 +92,76 @@ class Tables:
 
     @property
     def ids(self) -> range:
-        return range(self.chunks[0] if self.chunks else self.end, self.end)
+        return range(self.settings.deleted, self.end)
 
     def pages(self) -> int:
         return self.number("PRAGMA page_count")
 
-    def change(self, settings: Settings) -> None:
-        if settings != self.settings:
-            self.database.execute(f"UPDATE settings SET ({', '.join(Settings._fields)}) = (?, ?, ?, ?, ?)", settings)
-            self.settings = settings
-
-    def kinds(self) -> list[Kind]:
-        rows = self.database.execute(
-            "SELECT id, layout, (SELECT min(position) FROM places WHERE kind = kinds.id),"
-            " (SELECT max(position) FROM places WHERE kind = kinds.id) FROM kinds ORDER BY id"
-        )
-        return [Kind(kind, from_text(text), range(first, last + 1)) for kind, text, first, last in rows]
-
-    def id_at(self, kind: int, position: int) -> int:
-        return self.number("SELECT id FROM places WHERE kind = ? AND position = ?", kind, position)
+    def change(self, **values: Any) -> None:
+        if (settings := self.settings._replace(**values)) != self.settings:
+            self.database.execute(f"UPDATE settings SET ({', '.join(Settings._fields)}) = (?, ?, ?, ?, ?, ?)", settings)
+            self.settings, self.room = settings, 0
 
     def column(self, name: str, ids: Iterable[int]) -> list[Any]:
-        execute, chunks = self.database.execute, self.chunks
+        execute, chunks = self.database.cursor().execute, self.chunks
         queries = [f"SELECT {name} FROM chunk_{first} WHERE id = ?" for first in chunks]
         return [execute(queries[bisect_right(chunks, at) - 1], (at,)).fetchone()[0] for at in ids]
 
-    def _create_chunk(self, first: int) -> None:
-        self.database.execute(
-            f"CREATE TABLE chunk_{first} (id INTEGER PRIMARY KEY, kind INTEGER, time REAL, data BLOB)"
-        )
-        self.database.execute("INSERT INTO chunks VALUES (?)", (first,))
+    def _census_of(self, index: int) -> Census:
+        first, end = [*self.chunks[index : index + 2], self.end][:2]
+        known = self.censuses[first].kinds if first in self.censuses else np.empty(0, KIND)
+        if len(known) < end - first:
+            if end < self.end:
+                (stored,) = self.database.execute("SELECT kinds FROM chunks WHERE first = ?", (first,)).fetchone()
+                known = np.frombuffer(expanded(stored), KIND)
+            else:
+                rows = self.database.execute(f"SELECT kind FROM chunk_{first} WHERE id >= ?", (first + len(known),))
+                known = np.concatenate([known, np.array([kind for (kind,) in rows], KIND)], dtype=KIND)
+            self.censuses[first] = _census(first, known)
+        return self.censuses[first]
 
-    def append(self, layout: Layout, time: float, data: bytes, pages: int, chunk_pages: int) -> None:
-        """`pages` is the database's size now."""
-        execute, text = self.database.execute, to_text(layout)
-        execute("BEGIN IMMEDIATE")
-        if not self.chunks or pages - self.settings.chunk_start >= chunk_pages:
-            self._create_chunk(self.end)
-            self.change(self.settings._replace(chunk_start=pages))
-            self.chunks.append(self.end)
-        kind = self.number("SELECT id FROM kinds WHERE layout = ?", text)
-        kind = kind or execute("INSERT INTO kinds (layout) VALUES (?)", (text,)).lastrowid or 0
-        execute(f"INSERT INTO chunk_{self.chunks[-1]} VALUES (?, ?, ?, ?)", (self.end, kind, time, data))
-        execute(
-            "INSERT INTO places VALUES (?1, ifnull((SELECT max(position) + 1 FROM places WHERE kind = ?1), 0), ?2)",
-            (kind, self.end),
-        )
-        execute("COMMIT")
-        self.end, self.newest = self.end + 1, time
+    def kinds(self) -> list[Kind]:
+        if self._kinds is None:
+            ids = defaultdict(list)
+            for index in range(len(self.chunks)):
+                for kind, part in self._census_of(index).ids.items():
+                    ids[kind].append(part)
+            rows = self.database.execute("SELECT id, layout FROM kinds ORDER BY id")
+            self._kinds = [Kind(from_text(text), ids[kind], sum(map(len, ids[kind]))) for kind, text in rows]
+        return self._kinds
+
+    def _create_chunk(self, first: int) -> None:
+        self.database.execute(f"CREATE TABLE chunk_{first} (id INTEGER PRIMARY KEY, kind INT, time REAL, data BLOB)")
+        self.database.execute("INSERT INTO chunks VALUES (?, NULL)", (first,))
+
+    def _finish_chunk(self, first: int, kinds: Array) -> None:
+        self.database.execute("UPDATE chunks SET kinds = ? WHERE first = ?", (compressed(kinds.tobytes()), first))
+
+    def start_chunk(self) -> None:
+        """Begins a transaction, which `append` ends, so that no chunk is ever empty."""
+        self.database.execute("BEGIN IMMEDIATE")
+        if self.chunks:
+            self._finish_chunk(self.chunks[-1], self._census_of(len(self.chunks) - 1).kinds)
+        self.change(chunk_start=self.pages())
+        self._create_chunk(self.end)
+        self.chunks.append(self.end)
+
+    def layout_bytes(self, layout: Layout) -> int:
+        """The most that storing it adds, to the table and to its index."""
+        return 0 if layout in self._kind_ids else 2 * len(to_text(layout))
+
+    def append(self, layout: Layout, time: float, data: bytes) -> None:
+        database, kind = self.database, self._kind_ids.get(layout)
+        if kind is None:
+            text = to_text(layout)
+            if not database.in_transaction:
+                database.execute("BEGIN IMMEDIATE")
+            database.execute("INSERT OR IGNORE INTO kinds (layout) VALUES (?)", (text,))
+            kind = self._kind_ids[layout] = self.number("SELECT id FROM kinds WHERE layout = ?", text)
+            self.room = 0
+        database.execute(f"INSERT INTO chunk_{self.chunks[-1]} VALUES (?, ?, ?, ?)", (self.end, kind, time, data))
+        database.commit()
+        self.end, self.newest, self._kinds = self.end + 1, time, None
 
     def end_of_oldest(self, size: int) -> int:
         """The example after the oldest `size` bytes, or after the oldest chunk if that is sooner."""
@@ -121,29 +170,27 @@ class Tables:
 
     def drop_oldest(self, end: int) -> None:
         """Drop the oldest chunk. Its examples from `end` on become a chunk of their own."""
-        execute, before = self.database.execute, self.pages()
-        first, following = [*self.chunks, self.end][:2]
+        execute, before, first = self.database.execute, self.pages(), self.chunks[0]
+        oldest, *others = map(self._census_of, range(len(self.chunks)))
+        kept = oldest.kinds[end - first :]
+        unused = set(oldest.ids).difference(kept.tolist(), *(census.ids for census in others))
         self.checkpoint()
         execute("BEGIN IMMEDIATE")
-        counts = execute(f"SELECT kind, count(*) FROM chunk_{first} WHERE id < ? GROUP BY kind", (end,)).fetchall()
-        for row in counts:
-            oldest = "SELECT min(position) FROM places WHERE kind = ?1"
-            execute(f"DELETE FROM places WHERE kind = ?1 AND position < ({oldest}) + ?2", row)
-            execute(f"DELETE FROM kinds WHERE id = ?1 AND ({oldest}) IS NULL", row[:1])
-        if end < following:
+        self.database.executemany("DELETE FROM kinds WHERE id = ?", zip(unused))
+        if len(kept):
             self._create_chunk(end)
             execute(f"INSERT INTO chunk_{end} SELECT * FROM chunk_{first} WHERE id >= ? ORDER BY id", (end,))
+            if others:
+                self._finish_chunk(end, kept)
         execute(f"DROP TABLE chunk_{first}")
         execute("DELETE FROM chunks WHERE first = ?", (first,))
-        freed = before - self.pages() + self.number("PRAGMA freelist_count")
-        self.change(self.settings._replace(chunk_start=self.settings.chunk_start - freed))
+        freed = before - self.pages() + self.number("PRAGMA freelist_count") if others else 0
+        self.change(chunk_start=self.settings.chunk_start - freed, deleted=first + len(oldest.kinds) - len(kept))
         execute("COMMIT")
-        self.chunks[:1] = [end] if end < following else []
+        self.chunks[:1] = [end] if len(kept) else []
+        self._kind_ids, self._kinds = {}, None
+        del self.censuses[first]
 
     def checkpoint(self) -> bool:
         """Flush all to the database and empty the write-ahead log, unless another program is reading."""
         return not self.number("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def create(database: sqlite3.Connection) -> None:
-    database.executescript(_SCHEMA)
