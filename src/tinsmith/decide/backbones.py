@@ -18,6 +18,7 @@ DEFAULT = "minilm"
 # A folder is of the last kind whose file it has.
 KINDS = {
     "minilm": ("tinsmith.decide.minilm:MiniLM", "config.json"),
+    "gliner2": ("tinsmith.decide.gliner2:Gliner2", "encoder_config/config.json"),
 }
 
 

@@ -1,0 +1,90 @@
+"""The backbone: its files, its graph and its inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tinsmith.decide.backbone import MASKED, Backbone, Parts, Request
+from tinsmith.decide.files import Files
+from tinsmith.decide.gliner2.deberta import Config, Deberta, dense, layer_shapes
+from tinsmith.decide.gliner2.prompt import MOST_TOKENS, Prompter
+from tinsmith.decide.heads import Head
+from tinsmith.decide.tokenizer import Tokenizer
+from tinsmith.errors import InputError, ModelError
+from tinsmith.formats.buckets import Bucket
+from tinsmith.formats.mapped import read_arrays
+from tinsmith.formats.records import from_json, to_json
+from tinsmith.ir import Graph, Op, build
+from tinsmith.ir.dtype import Array, Shape
+from tinsmith.ir.node import origin
+
+LENGTHS = (32, 48, 64, 80, 96, 112, 128, 160, 192, 256, 320, 384, 512)
+HEADS, OPTIONS = 32, 128  # Room for them costs nothing. What they cost is tokens.
+_ENCODER = "encoder."
+_VOCABULARY = "encoder.embeddings.word_embeddings.weight"
+
+
+def weight_shapes(config: Config) -> dict[str, Shape]:
+    """The checkpoint's other weights are for extracting spans."""
+    width, encoder = config.hidden_size, {_ENCODER + name: shape for name, shape in config.weight_shapes().items()}
+    return encoder | layer_shapes("classifier.0", 2 * width, width) | layer_shapes("classifier.2", 1, 2 * width)
+
+
+class Gliner2(Backbone):
+    kind = "gliner2"
+    release = Files("fastino/gliner2-base-v1", "main")
+
+    def __init__(self, parts: Parts, threads: int | None) -> None:
+        super().__init__(parts, threads)
+        config = from_json(Config, parts.config["encoder"])
+        self._weights = {}
+        for name, shape in weight_shapes(config).items():
+            array = parts.weights.get(name)
+            if array is None or (array.shape, array.dtype) != (shape, np.float32):
+                raise ModelError(f"its weights lack a float32 {name!r} of shape {list(shape)}")
+            self._weights[name] = build.parameter(array, name)
+        self._encoder = Deberta(config, {name: self._weights[_ENCODER + name] for name in config.weight_shapes()})
+        self._prompter = Prompter(Tokenizer(parts.tokenizer))
+
+    @classmethod
+    def read(cls, files: Files) -> Parts:
+        given = files.json("config.json")
+        if not isinstance(given, dict) or given.get("architecture", "span") != "span":
+            raise ModelError('it is not a GLiNER2 of the "span" architecture')
+        config = Config.published(files.json("encoder_config/config.json"))
+        tokenizer, stored = files.text("tokenizer.json"), read_arrays(files.path("model.safetensors"))
+        if _VOCABULARY in stored and stored[_VOCABULARY].ndim:  # GLiNER2 resizes it for its own tokens.
+            config = replace(config, vocab_size=len(stored[_VOCABULARY]))
+        weights = {name: np.asarray(stored[name], np.float32) for name in weight_shapes(config) if name in stored}
+        return Parts({"encoder": to_json(config)}, weights, tokenizer, str(files))
+
+    @property
+    def default_buckets(self) -> tuple[Bucket, ...]:
+        return tuple(Bucket(length, HEADS, OPTIONS) for length in LENGTHS)
+
+    def graph(self, bucket: Bucket) -> Graph:
+        if bucket.tokens > MOST_TOKENS:
+            raise InputError(f"A bucket of GLiNER2 has at most {MOST_TOKENS} tokens, not {bucket.tokens}.")
+        ids, mask = (build.placeholder(name, (1, bucket.tokens), np.int32) for name in ("input_ids", "attention_mask"))
+        positions = build.placeholder("option_positions", (bucket.heads, bucket.options), np.int32)
+        states = self._encoder.states(build.reshape(ids, (-1,)), mask > 0)
+        with origin("classifier"):  # Scoring every token adds a sixth of a layer, and frees H and K of any cost.
+            hidden = build.elementwise(Op.RELU, dense(states, self._weights, "classifier.0"))
+            scores = build.reshape(dense(hidden, self._weights, "classifier.2"), (-1,))
+            logits = build.where(positions > 0, build.gather(scores, positions), MASKED)  # No option is at 0.
+        return Graph((ids, mask, positions), {"logits": logits, "probabilities": build.softmax(logits)})
+
+    def tokenize(self, text: str, heads: tuple[Head, ...]) -> Request:
+        return self._prompter.request(text, heads)
+
+    def feeds(self, request: Request, bucket: Bucket) -> dict[str, Array]:
+        padding = (0, max(bucket.tokens - len(request.tokens), 0))
+        tokens = np.array(request.tokens[: bucket.tokens], np.int32)
+        positions = np.zeros((bucket.heads, bucket.options), np.int32)
+        for row, markers in zip(positions, request.markers, strict=False):
+            row[: len(markers)] = markers
+        return {
+            "input_ids": np.pad(tokens, padding)[None],
+            "attention_mask": np.pad(np.ones_like(tokens), padding)[None],
+            "option_positions": positions,
+        }
