@@ -7,7 +7,7 @@ from onnx import defs
 
 from tinsmith.frontends.onnx.functions import function_schema
 from tinsmith.frontends.onnx.limits import NEWEST_OPSET, OLDEST_OPSET
-from tinsmith.frontends.onnx.registry import OPERATORS, find_operator
+from tinsmith.frontends.onnx.registry import OPERATORS, OTHER_DOMAINS, find_operator
 
 PATH = Path(__file__).parents[2] / "docs/operators.md"
 OPSETS = range(OLDEST_OPSET, NEWEST_OPSET + 1)
@@ -33,6 +33,12 @@ These are replaced by the function body that the ONNX standard gives them.
 
 {expanded}
 
+## ONNX Runtime's own
+These, of the domain `com.microsoft`, are what its quantiser writes, and what its optimiser makes of a dynamically
+quantised product.
+
+{microsoft}
+
 ## Not supported
 {missing}
 """
@@ -55,6 +61,7 @@ def page():
         newest=NEWEST_OPSET,
         rows="\n".join(map(row, sorted(OPERATORS))),
         expanded=textwrap.fill(", ".join(expanded), 120),
+        microsoft=textwrap.fill(", ".join(sorted(name for _, name in OTHER_DOMAINS)), 120),
         missing=textwrap.fill(", ".join(name for name in others if name not in expanded), 120),
     )
 

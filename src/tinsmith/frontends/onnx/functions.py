@@ -8,7 +8,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorS
 from tinsmith.errors import ModelError
 from tinsmith.frontends.onnx import ops as ops  # Importing them registers them.
 from tinsmith.frontends.onnx.limits import OLDEST_OPSET
-from tinsmith.frontends.onnx.registry import Operator, Value, find_operator
+from tinsmith.frontends.onnx.registry import OTHER_DOMAINS, Operator, Value, find_operator
 from tinsmith.ir import Node
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -31,7 +31,7 @@ def standard_meaning(node: NodeProto, opset: int) -> Operator | defs.OpSchema | 
     """A schema is returned only if it has a function body."""
     name = str(node.op_type)
     if node.domain not in STANDARD_DOMAINS:
-        return None
+        return OTHER_DOMAINS.get((node.domain, name))
     if opset < OLDEST_OPSET:  # Most old operators already meant what they mean in the oldest supported opset.
         if not defs.has(name, opset) or defs.get_schema(name, OLDEST_OPSET).since_version > opset:
             return None

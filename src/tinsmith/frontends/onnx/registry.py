@@ -71,11 +71,13 @@ class Operator:
         return result if isinstance(result, tuple) else (result,)
 
 
+MICROSOFT = "com.microsoft"
 OPERATORS: dict[str, list[Operator]] = defaultdict(list)
+OTHER_DOMAINS: dict[tuple[str, str], Operator] = {}  # By domain and name. Each has only ever had one meaning.
 
 
 def onnx_op(
-    name: str, *, since: int = OLDEST_OPSET, exact_types: bool = False, note: str = ""
+    name: str, *, since: int = OLDEST_OPSET, exact_types: bool = False, note: str = "", domain: str = ""
 ) -> Callable[[Function], Function]:
     """Register the meaning of an operator from opset `since` until its next registration.
 
@@ -83,8 +85,11 @@ def onnx_op(
     """
 
     def register(function: Function) -> Function:
-        OPERATORS[name].append(Operator(function, since, exact_types, note))
-        OPERATORS[name].sort(key=lambda operator: operator.since)
+        operator = Operator(function, since, exact_types, note)
+        if domain:
+            OTHER_DOMAINS[domain, name] = operator
+        else:
+            OPERATORS[name] = sorted([*OPERATORS[name], operator], key=lambda one: one.since)
         return function
 
     return register

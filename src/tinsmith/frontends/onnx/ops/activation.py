@@ -95,7 +95,7 @@ def hardmax(x: Node, *, axis: int = -1) -> Node:
     return build.cast(build.equal(winner, positions(x.shape[axis], axis, x.rank)), x.dtype)
 
 
-def _over_trailing_axes(function: Callable[[Node], Node]) -> Callable[..., Node]:
+def over_trailing_axes(function: Callable[[Node], Node]) -> Callable[..., Node]:
     """Before opset 13, the axes from `axis` on count as one."""
 
     def flattened(x: Node, *, axis: int = 1) -> Node:
@@ -106,4 +106,4 @@ def _over_trailing_axes(function: Callable[[Node], Node]) -> Callable[..., Node]
 
 
 for _name, _function in (("Softmax", softmax), ("LogSoftmax", log_softmax), ("Hardmax", hardmax)):
-    onnx_op(_name)(_over_trailing_axes(_function))
+    onnx_op(_name)(over_trailing_axes(_function))
