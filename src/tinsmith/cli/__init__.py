@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from tinsmith.cli import bench, build, classify, export, inspect, run, serve, terminal, train, verify
+from tinsmith.cli import bench, build, classify, decide, export, federate, inspect, run, serve, terminal, train, verify
 from tinsmith.errors import TinsmithError
 
 _UsageError: Any = typer.BadParameter.__base__  # Click's in older Typers, and Typer's own private one in newer.
@@ -25,6 +25,8 @@ for command in (
 ):
     app.command()(command)
 app.command()(serve.serve)
+app.add_typer(federate.app, name="federate")
+app.command(cls=decide.WithSubcommands)(decide.decide)
 
 
 @app.callback(invoke_without_command=True)

@@ -15,7 +15,11 @@ def parse_shapes(texts: Sequence[str]) -> Shapes:
     return {name: (None, *x[1:]) if "=N" in text else x for (name, x), text in zip(shapes, texts, strict=True)}
 
 
-def compile(name: str, checkpoint: Path | None, shapes: Shapes, threads: int, winograd: bool) -> api.Model:
+def compile(
+    name: str, checkpoint: Path | None, shapes: Shapes, threads: int, winograd: bool, bucket: str | None = None
+) -> api.Model:
+    if source.has_buckets(name):  # Their shapes are all fixed.
+        return source.load(name, checkpoint, with_batch(shapes, 1), bucket).compile(threads, winograd)
     model: object = name
     if create := zoo.find(name):
         model = network = create().load_from_pretrained(checkpoint)

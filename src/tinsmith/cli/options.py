@@ -10,7 +10,7 @@ import typer
 from tinsmith.emit.in_process import MOST_THREADS
 from tinsmith.errors import InputError
 
-MODEL_HELP = "An ONNX file, a package, or a name: resnet18, resnet34, resnet50, efficientnet-b0 to efficientnet-b7."
+MODEL_HELP = "An ONNX file, a package, or a name: resnet18, resnet34, resnet50, efficientnet-b0 to b7, minilm."
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Checkpoint = Annotated[

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from tinsmith.cli import open_batch, options, terminal
+from tinsmith.cli import open_batch, options, source, terminal
+from tinsmith.decide import Decider
 from tinsmith.errors import InputError
 from tinsmith.runtime.cpus import usable_cpus
 from tinsmith.serve.settings import Settings, check_name, require_extra
@@ -40,6 +41,9 @@ def serve(
         list[str] | None,
         typer.Option("--shape", metavar="NAME=Nx128", help="The shape of an open input. A first size of N is any."),
     ] = None,
+    bucket: Annotated[
+        str | None, typer.Option(metavar="L32_H4_K8", help="The bucket of a text model that /infer runs.")
+    ] = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
@@ -56,14 +60,18 @@ def serve(
     workers = workers or max(1, (usable_cpus() - 1) // threads)  # The event loop needs a core too.
     settings = Settings(max_batch, max_wait_ms, queue_size, workers, max_body_mb << 20, api_key)
     named, sizes = _by_name(models), open_batch.parse_shapes(shapes or [])
+    text_models = {name: model for name, model in named.items() if source.has_buckets(model)}
+    if bucket and not text_models:
+        raise InputError("--bucket is for text models and their packages. None of these has buckets.")
     tls = server.tls_context(tls_cert, tls_key) if tls_cert else None
     with server.listen(host, port) as listener:  # Before compiling, so that a port in use is reported at once.
         compiled = {
-            name: open_batch.compile(model, checkpoint, sizes, threads, not no_winograd)
+            name: open_batch.compile(model, checkpoint, sizes, threads, not no_winograd, bucket)
             for name, model in named.items()
         }
+        deciders = {name: Decider(model, threads=threads) for name, model in text_models.items()}
         with terminal.progress("Warming up"):
-            running = server.create_server(create_app(compiled, settings), tls)
+            running = server.create_server(create_app(compiled, settings, deciders), tls)
         # uvicorn drains, and then raises the signal again for the handler before it. This one makes that a clean exit.
         signal.signal(signal.SIGTERM, lambda *_: setattr(running, "should_exit", True))
         address, port = listener.getsockname()[:2]

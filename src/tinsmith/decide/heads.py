@@ -9,6 +9,7 @@ from typing import Any
 from tinsmith.errors import InputError
 
 MAX_HEADS, MAX_OPTIONS = 256, 4096  # The options of all heads together.
+MAX_LENGTH = 1000  # The characters of a name, an option or a description.
 _SETTINGS = ("options", "multiple", "threshold")
 _GLINER2_NAMES = {"labels": "options", "multi_label": "multiple", "cls_threshold": "threshold"}
 
@@ -35,6 +36,10 @@ class Head:
             if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
                 raise InputError(f"The {field} of the head {self.name!r} must be strings, not {reprlib.repr(texts)}.")
             object.__setattr__(self, field, tuple(texts))
+        if max(map(len, (self.name, *self.options, *self.descriptions))) > MAX_LENGTH:
+            raise InputError(
+                f"The head {reprlib.repr(self.name)} has a text past the limit of {MAX_LENGTH:,} characters."
+            )
         if not any(self.descriptions):
             object.__setattr__(self, "descriptions", ("",) * len(self.options))
         if fault := self._fault():

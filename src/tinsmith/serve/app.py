@@ -10,14 +10,18 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from tinsmith.api import Model
+from tinsmith.decide import Decider
 from tinsmith.serve import messages, openapi
 from tinsmith.serve.openapi import Endpoint, Operation
 from tinsmith.serve.service import Service, as_json, refusal
 from tinsmith.serve.settings import Settings
 
 
-def create_app(models: Mapping[str, Model], settings: Settings) -> Starlette:
-    service, key = Service(models, settings), settings.api_key
+def create_app(
+    models: Mapping[str, Model], settings: Settings, deciders: Mapping[str, Decider] | None = None
+) -> Starlette:
+    """`deciders` are for those of the models that also decide texts."""
+    service, key = Service(models, settings, deciders or {}), settings.api_key
     operations = [
         Operation("/v2/models/{model}/infer", service.infer, messages.InferenceResponse, messages.InferenceRequest),
         Operation("/v2/models/{model}", service.model_metadata, messages.ModelMetadata),
@@ -27,6 +31,9 @@ def create_app(models: Mapping[str, Model], settings: Settings) -> Starlette:
         Operation("/v2/health/ready", service.ready, messages.ServerReady, needs_key=False),
         Operation("/metrics", service.metrics, None),
     ]
+    if deciders:
+        answers = dict[str, messages.HeadAnswer]
+        operations.append(Operation("/v2/models/{model}/decide", service.decide, answers, messages.DecisionRequest))
     routes = [
         Route(
             path,

@@ -67,6 +67,19 @@ class InferenceResponse(Message, frozen=True):
     id: str | None = None
 
 
+class DecisionRequest(Message, frozen=True, forbid_unknown_fields=True):
+    """`heads` is written as a tasks file is. Without it, the model answers the heads that it has learned."""
+
+    text: str
+    heads: dict[str, Any] | None = None
+
+
+class HeadAnswer(Message, frozen=True):
+    choice: str | list[str] | None
+    probabilities: dict[str, float]
+    truncated: bool = False
+
+
 class TensorMetadata(Message, frozen=True):
     """A size of -1 is open."""
 

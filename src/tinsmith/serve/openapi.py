@@ -47,7 +47,7 @@ def document(operations: Sequence[Operation], version: str, has_key: bool) -> di
     paths = {}
     for each in operations:
         parameters = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
-        binary: dict[str, Any] = {"application/octet-stream": {}} if each.takes else {}
+        binary: dict[str, Any] = {"application/octet-stream": {}} if each.takes is messages.InferenceRequest else {}
         entry: dict[str, Any] = {
             "operationId": each.endpoint.__name__,
             "summary": each.endpoint.__doc__ or "",
@@ -58,8 +58,9 @@ def document(operations: Sequence[Operation], version: str, has_key: bool) -> di
                 "default": {"description": "An error.", "content": content[messages.Error]},
             },
         }
-        if each.takes:
+        if binary:
             entry["parameters"].append(_JSON_LENGTH)
+        if each.takes:
             entry["requestBody"] = {"required": True, "content": content[each.takes] | binary}
         paths[each.path] = {"post" if each.takes else "get": entry}
     return {

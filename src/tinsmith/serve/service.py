@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib import metadata
 
@@ -14,6 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tinsmith.api import Model
+from tinsmith.decide import Decider
 from tinsmith.errors import InputError, ShapeError
 from tinsmith.executor import Executor, ExecutorClosed
 from tinsmith.serve import codec, messages
@@ -33,7 +35,7 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None 
 class Service:
     """Models by name, each behind its own executor. Its methods all run in one event loop."""
 
-    def __init__(self, models: Mapping[str, Model], settings: Settings) -> None:
+    def __init__(self, models: Mapping[str, Model], settings: Settings, deciders: Mapping[str, Decider]) -> None:
         self._settings, self.version = settings, metadata.version("tinsmith")
         self._specs = {name: (model.inputs, model.outputs) for name, model in models.items()}
         self._executors = {
@@ -46,6 +48,9 @@ class Service:
             )
             for name, model in models.items()
         }
+        self._deciders, self._deciding = deciders, ThreadPoolExecutor(settings.workers, "tinsmith-decide")
+        for decider in deciders.values():
+            decider.backbone.warm_up(decider.buckets)
         self._pending = dict.fromkeys(models, 0)
         self._metrics = Metrics(self._executors)
 
@@ -54,6 +59,7 @@ class Service:
         yield
         for executor in self._executors.values():
             await asyncio.to_thread(executor.close)
+        await asyncio.to_thread(self._deciding.shutdown)
 
     async def live(self, _: Request) -> Response:
         """Whether the server is running."""
@@ -82,9 +88,16 @@ class Service:
 
     async def infer(self, request: Request) -> Response:
         """Run a model."""
+        return await self._answer(self._infer, request)
+
+    async def decide(self, request: Request) -> Response:
+        """Answer questions about a text."""
+        return await self._answer(self._decide, request)
+
+    async def _answer(self, work: Callable[[str, Request], Awaitable[Response]], request: Request) -> Response:
         name, start = self._name(request), time.perf_counter()
         try:
-            response = await self._infer(name, request)
+            response = await work(name, request)
         except HTTPException as error:
             response = await refusal(request, error)
         except (InputError, ShapeError) as error:
@@ -97,11 +110,30 @@ class Service:
         self._metrics.record(name, response.status_code, time.perf_counter() - start)
         return response
 
-    async def _infer(self, name: str, request: Request) -> Response:
+    async def _admitted_body(self, name: str, request: Request) -> bytes:
         body = await read_body(request, self._settings.max_body_bytes)
         # Counting here, with no await before the request is queued, means that the executor always has room.
         if self._pending[name] >= self._settings.queue_size:
             raise HTTPException(503, f"The queue of {name!r} is full. Try again later.", _RETRY)
+        return body
+
+    async def _decide(self, name: str, request: Request) -> Response:
+        if name not in self._deciders:
+            raise HTTPException(404, f"The model {name!r} does not decide texts.")
+        body = await self._admitted_body(name, request)
+        try:
+            query = msgspec.json.decode(body, type=messages.DecisionRequest)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f'The body must be JSON with a "text" and "heads": {error}.') from None
+        self._pending[name] += 1
+        try:
+            deciding = self._deciding.submit(self._deciders[name].decide, query.text, query.heads)
+            return as_json((await asyncio.wrap_future(deciding)).to_json())
+        finally:
+            self._pending[name] -= 1
+
+    async def _infer(self, name: str, request: Request) -> Response:
+        body = await self._admitted_body(name, request)
         query = codec.decode(body, request.headers.get(JSON_LENGTH), *self._specs[name])
         self._pending[name] += 1
         try:

@@ -1,0 +1,63 @@
+"""Learns a head for each column of labels."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from tinsmith.decide.decider import TEXTS_AT_ONCE, Decider
+from tinsmith.decide.heads import Head, parse_heads
+from tinsmith.decide.learning import ZERO_SHOT_TRUST, Score, score, train_head
+from tinsmith.errors import InputError
+from tinsmith.ir.dtype import Array
+
+Labels = Mapping[str, Sequence[str]]  # By head, a label for each text. "" is none.
+MAX_OPTIONS = 1000
+
+
+def heads_for(labels: Labels) -> tuple[Head, ...]:
+    heads = []
+    for name, column in labels.items():
+        options = sorted(set(column) - {""})
+        if not 2 <= len(options) <= MAX_OPTIONS:
+            raise InputError(
+                f'The column "{name}" has {len(options):,} different label{"s" * (len(options) != 1)}, and a head '
+                f"needs from 2 to {MAX_OPTIONS:,}. Name the columns to learn with --head."
+            )
+        heads.append(Head(name, tuple(options)))
+    return parse_heads(heads)
+
+
+def embed_all(decider: Decider, texts: Sequence[str], advance: Callable[[int], None]) -> Array:
+    parts = []
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        parts.append(decider.embed(texts[start : start + TEXTS_AT_ONCE]))
+        advance(len(parts[-1]))
+    return np.concatenate(parts)
+
+
+def _labelled(head: Head, embeddings: Array, column: Sequence[str]) -> tuple[Array, Array]:
+    """A label that is not among the options gets -1, which no answer matches."""
+    positions = {option: position for position, option in enumerate(head.options)}
+    rows = [row for row, label in enumerate(column) if label]
+    return embeddings[rows], np.array([positions.get(column[row], -1) for row in rows], np.int64)
+
+
+def fit(decider: Decider, embeddings: Array, labels: Labels, threads: int | None) -> tuple[Decider, dict[str, Score]]:
+    """With the held-out scores. Heads that `decider` learned before stay, unless they are learned anew."""
+    learned, scores = {head.name: decider.linear_head(head) for head in decider.heads}, {}
+    blank = decider.with_heads([])
+    for head in heads_for(labels):
+        examples = _labelled(head, embeddings, labels[head.name])
+        trained = train_head(blank.linear_head(head), *examples, trust=ZERO_SHOT_TRUST, threads=threads)
+        assert trained.held_out  # Two options mean two rows.
+        learned[head.name], scores[head.name] = trained.head, trained.held_out
+    return decider.with_heads(learned.values()), scores
+
+
+def evaluate(decider: Decider, embeddings: Array, labels: Labels) -> dict[str, Score]:
+    scores = {}
+    for head in decider.heads:
+        if any(column := labels.get(head.name, ())):
+            examples, wanted = _labelled(head, embeddings, column)
+            scores[head.name] = score(decider.linear_head(head).logits(examples), wanted)
+    return scores

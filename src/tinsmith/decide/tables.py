@@ -1,0 +1,152 @@
+"""Files of texts, as CSV or JSON Lines, and files of heads."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tinsmith.decide.heads import Head, parse_heads
+from tinsmith.errors import InputError
+
+TEXT = "text"
+MAX_BYTES = 256 << 20
+TITLE_ROWS = 20  # How far down the header may be.
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")  # With the full-width forms of = + - @.
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A cell for each row, by column. The texts' column is named TEXT, however the file spells it."""
+
+    columns: dict[str, list[str]]
+    separator: str = ","
+
+    @property
+    def texts(self) -> list[str]:
+        return self.columns[TEXT]
+
+
+def _content(path: str | PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB. Split it.")
+    try:
+        content = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        content = "\0"
+    if "\0" in content:
+        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8, which a spreadsheet calls "CSV UTF-8".')
+    return content
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is a duplicate key")
+    return found
+
+
+def read_tasks(path: str | PathLike[str]) -> tuple[Head, ...]:
+    content = _content(path)
+    try:
+        return parse_heads(json.loads(content, object_pairs_hook=_unique_keys))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
+def read_table(path: str | PathLike[str]) -> Table:
+    content = _content(path)
+    try:
+        is_json = Path(path).suffix.lower() in (".jsonl", ".ndjson", ".json") or content.lstrip().startswith("{")
+        table = _json_lines(content) if is_json else _csv(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if not table.columns.get(TEXT):
+        raise InputError(f"{path} has no rows of text.")
+    return table
+
+
+def _column_name(cell: str) -> str:
+    return TEXT if cell.strip().lower() == TEXT else cell.strip()
+
+
+def _json_lines(content: str) -> Table:
+    rows = []
+    for number, line in enumerate(io.StringIO(content, newline=None), 1):
+        if line.strip():
+            try:
+                row = json.loads(line, object_pairs_hook=_unique_keys)
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                raise InputError(f"line {number} is not JSON ({reason}). Write one object on each line.") from None
+            row = {_column_name(key): value for key, value in row.items()} if isinstance(row, dict) else {}
+            if not isinstance(row.get(TEXT), str):
+                raise InputError(f'line {number} is not an object with a string as its "{TEXT}".')
+            rows.append({key: x if isinstance(x, str) else json.dumps(x) for key, x in row.items() if x is not None})
+    names = dict.fromkeys(name for row in rows for name in row)
+    if len(names) * len(rows) > MAX_BYTES:
+        raise InputError(f"its rows have {len(names):,} different keys. Give each row the same ones.")
+    return Table({name: [row.get(name, "") for row in rows] for name in names})
+
+
+def _header(content: str) -> tuple[int, list[str], str]:
+    """Its position among the rows, its names, and the separator that gives it the most."""
+    found = []
+    for separator in _SEPARATORS:
+        rows = islice(csv.reader(io.StringIO(content, newline=""), delimiter=separator), TITLE_ROWS)
+        named = enumerate(list(map(_column_name, row)) for row in rows)
+        found += islice(((index, names, separator) for index, names in named if TEXT in names), 1)
+    if not found:
+        raise InputError(f'no column is named "{TEXT}". Put that name in the header, above the texts.')
+    return min(found, key=lambda each: (each[0], -len(each[1])))
+
+
+def _rows(content: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """With the line that each starts on. Strict, since an unclosed quote would swallow the rows after it."""
+    reader, line = csv.reader(io.StringIO(content, newline=""), delimiter=separator, strict=True), 1
+    try:
+        for index, row in enumerate(reader):
+            if index >= skipped and any(cell.strip() for cell in row):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'line {line} has a stray or unclosed quote ({error}). Inside quotes, write " twice.'
+        ) from None
+
+
+def _csv(content: str) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+    index, names, separator = _header(content)
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f'two columns are named "{twice[0]}".')
+    columns: dict[str, list[str]] = {name: [] for name in names if name}
+    # With one column, a comma in a text separates nothing, and a spreadsheet that writes semicolons leaves it bare.
+    for line, row in _rows(content, separator if len(names) > 1 else _NO_SEPARATOR, index + 1):
+        if any(cell.strip() for cell in row[len(names) :]):
+            advice = f"Put quotes around a text that holds {separator!r}."
+            raise InputError(f"line {line} has {len(row)} cells, but the header has {len(names)}. {advice}")
+        for position, name in enumerate(names):
+            if name:
+                columns[name].append(row[position] if position < len(row) else "")
+    return Table(columns, separator)
+
+
+def csv_line(cells: Sequence[str], separator: str) -> str:
+    """An apostrophe goes before each cell that a spreadsheet would take for a formula."""
+    safe = [f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell for cell in cells]
+    line = io.StringIO()
+    csv.writer(line, delimiter=separator, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(safe)
+    return line.getvalue()
