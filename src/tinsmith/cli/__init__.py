@@ -7,7 +7,21 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from tinsmith.cli import bench, build, classify, decide, export, federate, inspect, run, serve, terminal, train, verify
+from tinsmith.cli import (
+    bench,
+    build,
+    classify,
+    decide,
+    export,
+    federate,
+    inspect,
+    quantize,
+    run,
+    serve,
+    terminal,
+    train,
+    verify,
+)
 from tinsmith.errors import TinsmithError
 
 _UsageError: Any = typer.BadParameter.__base__  # Click's in older Typers, and Typer's own private one in newer.
@@ -22,6 +36,7 @@ for command in (
     verify.verify,
     bench.bench,
     train.train,
+    quantize.quantize,
 ):
     app.command()(command)
 app.command()(serve.serve)

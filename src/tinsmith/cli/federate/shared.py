@@ -1,0 +1,35 @@
+"""The options that a server and the demonstration share, and the chart of their rounds."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tinsmith.emit.files import write_whole
+
+PORT = 9092
+
+Rounds = Annotated[int, typer.Option(metavar="N", help="How many rounds in all, counting those before a restart.")]
+LocalSteps = Annotated[int, typer.Option(metavar="N", help="The steps that each node takes in a round.")]
+Batch = Annotated[int, typer.Option(metavar="N", help="The examples in a step.")]
+Rate = Annotated[float, typer.Option(metavar="RATE", help="The learning rate of the nodes' Adam.")]
+Quantize = Annotated[bool, typer.Option("--quantize", help="Send updates in 8 bits, a quarter of the size.")]
+Secure = Annotated[bool, typer.Option("--secure-aggregation", help="Let the server see only the mean update.")]
+Plot = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw the rounds, as .png, .svg or .pdf.")]
+
+
+def draw(rounds: Sequence[Mapping[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    titles = {"validation_accuracy": "Validation accuracy", "loss": "Loss on the nodes"}
+    drawn = [key for key in titles if key == "loss" or any(record[key] is not None for record in rounds)]
+    figure = Figure(figsize=(5 * len(drawn), 3.5), layout="constrained")
+    for index, key in enumerate(drawn, 1):
+        axes = figure.add_subplot(1, len(drawn), index, title=titles[key], xlabel="Round")
+        axes.plot([record["round"] for record in rounds], [record[key] for record in rounds], marker=".")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.savefig(content := io.BytesIO(), format=path.suffix[1:].lower())
+    write_whole(path, [content.getvalue()])

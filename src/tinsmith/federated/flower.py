@@ -1,0 +1,49 @@
+"""What must hold before Flower is imported. Every module here that imports it is itself imported after `require`."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from tinsmith.errors import TinsmithError
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.2
+SWITCHES = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "FLWR_TRACING_ENABLED": "0",
+}
+
+
+def require() -> None:
+    """Keep Flower from calling home, in this process and in those that it starts."""
+    if find_spec("flwr") is None:
+        raise TinsmithError("Federated learning needs Flower. In tinsmith's folder, run: pip install '.[federated]'")
+    os.environ.update(SWITCHES)
+    if telemetry := sys.modules.get("flwr.supercore.telemetry"):  # It has read its variable already.
+        vars(telemetry)["FLWR_TELEMETRY_ENABLED"] = "0"
+
+
+@contextmanager
+def runtime() -> Iterator[Path]:
+    """For a command that is a part of Flower's runtime. Gives a private folder, and makes SIGTERM act as Ctrl-C."""
+    require()
+    # The parts talk over loopback with httpx, which would hand even that to a proxy.
+    bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if bypassed != "*":
+        os.environ["no_proxy"] = f"{bypassed},{LOOPBACK}".lstrip(",")
+    logging.getLogger("flwr").disabled = "FLWR_LOG_LEVEL" not in os.environ
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="tinsmith-") as home:
+            os.environ["FLWR_HOME"] = home
+            yield Path(home)
+    finally:
+        signal.signal(signal.SIGTERM, before)

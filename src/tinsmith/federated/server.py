@@ -1,0 +1,138 @@
+"""The rounds of a federation, on any of Flower's grids."""
+
+import hashlib
+import logging
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from flwr.serverapp import Grid
+
+from tinsmith.errors import InputError, ModelError
+from tinsmith.federated import averaging, gathering, state
+from tinsmith.federated.messages import Instruction
+from tinsmith.federated.model import SharedModel, package_bytes
+from tinsmith.federated.nodes import Nodes
+from tinsmith.federated.settings import MOST_SECURE_CLIENTS, Settings
+from tinsmith.federated.state import Round, State
+from tinsmith.formats import package
+from tinsmith.formats.example_log import ExampleLog
+from tinsmith.ir.dtype import Array
+from tinsmith.learn.task import Rows
+from tinsmith.learn.trainer import Score
+
+logger = logging.getLogger("tinsmith")
+
+
+def state_path(output: Path) -> Path:
+    return output.with_suffix(".state")
+
+
+class Server:
+    """Writes the promoted model to `output`, and its state beside that. If the state exists, it goes on from there."""
+
+    def __init__(self, model: Path, output: Path, settings: Settings, validation: Path | None = None) -> None:
+        package.check_name(output)
+        if output.resolve() == model.resolve():
+            raise InputError(f"The output must not be {model}, which a restart needs as it is.")
+        self.settings, self._output = settings, output
+        self.model = SharedModel(package_bytes(model), settings.recipe)
+        if not self.model.is_sound(self.model.initial):
+            raise ModelError(f"{model} has weights that are NaN or infinite.")
+        self._digest = hashlib.sha256(model.read_bytes()).hexdigest()
+        self._validation = self._read_validation(validation) if validation else None
+        if state_path(output).exists():
+            self.state = state.load(state_path(output), self.model, self._digest)
+            logger.info("Going on after round %d, from %s", len(self.state.rounds), state_path(output))
+        else:
+            self.state = State(self.model.initial, self.model.initial)
+        self.best = self._score(self.state.promoted)
+
+    def _read_validation(self, folder: Path) -> Rows:
+        task = self.model.trainer.task
+        if folder.is_dir():
+            with ExampleLog(folder) as log:
+                if (rows := task.draw(log, task.pool, np.random.default_rng(0))).size:
+                    return rows
+        raise InputError(f"{folder} is not an example log with examples to validate on.")
+
+    def _score(self, weights: Array) -> Score | None:
+        if self._validation is None:
+            return None
+        self.model.trainer.set_weights(self.model.named(weights))
+        return self.model.trainer.evaluate(self._validation)
+
+    def _instruction(self) -> Instruction:
+        now, model = self.state, self.model
+        return Instruction(
+            len(now.rounds) + 1,
+            model.recipe,
+            model.digest,
+            now.weights,
+            now.promoted,
+            now.promoted_round,
+            model.content,
+        )
+
+    def train(self, grid: Grid) -> None:
+        """Take the rounds that are left."""
+        nodes, settings = Nodes(grid, self.settings.timeout), self.settings
+        most = settings.clients or (MOST_SECURE_CLIENTS if settings.secure_aggregation else None)
+        while len(self.state.rounds) < settings.rounds:
+            self.state = self._round(nodes, nodes.pick(settings.quorum, most))
+            state.save(state_path(self._output), self.state, self.model, self._digest)
+            if self.state.rounds[-1].promoted:
+                self.model.write(self.state.promoted, self._output)
+            logger.info("%s", _summary(self.state.rounds[-1], settings.rounds))
+        self.model.write(self.state.promoted, self._output)
+
+    def hand_out(self, grid: Grid, stay: bool = False) -> None:
+        """Send the promoted model to the nodes, which then leave. With `stay`, go on until interrupted."""
+        logger.info("Handing out the model of round %d%s", self.state.promoted_round, " until stopped" if stay else "")
+        Nodes(grid, self.settings.timeout).hand_out(self._instruction(), self.settings.quorum, stay)
+
+    def _round(self, nodes: Nodes, picked: list[int]) -> State:
+        start, result, score, promoted = time.monotonic(), self.state, None, False
+        gathered = gathering.gather(nodes, picked, self._instruction(), self.model, self.settings)
+        mean, faults = gathered.mean, gathered.faults
+        if mean is not None:
+            candidate = averaging.applied(result, mean, gathered.clients, self.settings)
+            sound = self.model.is_sound(candidate.weights)
+            score = self._score(candidate.weights) if sound else None
+            if not sound or (score and not math.isfinite(score.loss)):
+                mean, score, faults = None, None, [*faults, "the mean of the updates overflows, and was dropped"]
+            elif promoted := score is None or self.best is None or _merit(score) >= _merit(self.best):
+                result, self.best = replace(candidate, promoted=candidate.weights), score
+            else:
+                result = candidate
+        record = Round(
+            round=len(result.rounds) + 1,
+            clients=gathered.clients if mean else 0,
+            examples=mean.examples if mean else 0,
+            loss=mean.loss if mean else None,
+            validation_loss=score.loss if score else None,
+            validation_accuracy=score.accuracy if score and not self.settings.regression else None,
+            promoted=promoted,
+            uploaded_bytes=gathered.uploaded_bytes,
+            seconds=time.monotonic() - start,
+            faults=faults,
+        )
+        return replace(result, rounds=(*result.rounds, record))
+
+
+def _merit(score: Score) -> tuple[float, float]:
+    """Accuracy first, where there is one."""
+    return float(np.nan_to_num(score.accuracy)), float(np.nan_to_num(-score.loss, nan=-math.inf))
+
+
+def _summary(record: Round, rounds: int) -> str:
+    parts = [f"{record.clients} clients, {record.examples:,} examples"]
+    parts += ["no change" if record.loss is None else f"loss {record.loss:.4f}"]
+    if record.validation_accuracy is not None:
+        parts += [f"validation accuracy {record.validation_accuracy:.2%}"]
+    elif record.validation_loss is not None:
+        parts += [f"validation loss {record.validation_loss:.4g}"]
+    parts += ["promoted"] * record.promoted
+    return "; ".join([f"Round {record.round} of {rounds}: {', '.join(parts)}", *record.faults])

@@ -1,0 +1,79 @@
+"""All that a server needs to go on after a restart, in one safetensors file.
+
+Version 1 holds "weights" and "promoted", which are vectors of a `SharedModel`, and the server-side Adam's "moments".
+Its metadata has "format", "version", "model" (the SHA-256 of the first model's file) and, as JSON, "names" (the weights
+in a vector, in order), "adam_steps" and "rounds".
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tinsmith.errors import ModelError
+from tinsmith.federated.model import SharedModel
+from tinsmith.ir.dtype import Array
+from tinsmith.nn import files
+
+FORMAT, VERSION = "tinsmith-federation", "1"
+
+
+@dataclass(frozen=True)
+class Round:
+    """`clients`, `examples` and `loss` are of the updates that were averaged. `faults` says why others were not."""
+
+    round: int
+    clients: int
+    examples: int
+    loss: float | None
+    validation_loss: float | None
+    validation_accuracy: float | None
+    promoted: bool
+    uploaded_bytes: int
+    seconds: float
+    faults: list[str]
+
+
+@dataclass(frozen=True)
+class State:
+    """Training goes on from `weights`. `promoted` are those that the server and the nodes write out."""
+
+    weights: Array
+    promoted: Array
+    moments: Array = field(default_factory=lambda: np.zeros((2, 0)))
+    adam_steps: int = 0
+    rounds: tuple[Round, ...] = ()
+
+    @property
+    def promoted_round(self) -> int:
+        return max((record.round for record in self.rounds if record.promoted), default=0)
+
+
+def save(path: Path, state: State, model: SharedModel, digest: str) -> None:
+    arrays = {"weights": state.weights, "promoted": state.promoted, "moments": state.moments}
+    facts = {"names": model.names, "adam_steps": state.adam_steps, "rounds": list(map(asdict, state.rounds))}
+    metadata = {"format": FORMAT, "version": VERSION, "model": digest}
+    files.write_safetensors(arrays, path, metadata | {name: json.dumps(fact) for name, fact in facts.items()})
+
+
+def load(path: Path, model: SharedModel, digest: str) -> State:
+    arrays, metadata = files.read_safetensors(path)
+    if metadata.get("format") != FORMAT:
+        raise ModelError(f"{path} is not the state of a federation. Name another file.")
+    if metadata.get("version") != VERSION:
+        raise ModelError(f"{path} is a state of version {metadata.get('version')}. Upgrade tinsmith to read it.")
+    if metadata.get("model") != digest:
+        raise ModelError(f"{path} is the state of another model. Delete it to start again, or name another file.")
+    try:
+        names, steps, rounds = (json.loads(metadata[name]) for name in ("names", "adam_steps", "rounds"))
+        records = tuple(Round(**record) for record in rounds)
+        state = State(arrays["weights"], arrays["promoted"], arrays["moments"], int(steps), records)
+    except (KeyError, ValueError, TypeError) as error:
+        raise ModelError(f"The state {path} is damaged ({error!r}).") from None
+    if names != model.names:
+        raise ModelError(f"{path} was saved with other weights or statistics frozen. Use the settings of that run.")
+    fitting = state.moments.shape in ((2, 0), (2, model.size))
+    if not (fitting and model.is_sound(state.weights) and model.is_sound(state.promoted)):
+        raise ModelError(f"The state {path} is damaged: its arrays are not finite, or do not fit the model.")
+    return state

@@ -1,0 +1,41 @@
+"""Child processes that cannot outlive their parent: each stops when its standard input ends, as it does on a kill.
+
+Run as a script, this file is such a child. It imports nothing of tinsmith's, to keep a SuperNode small.
+"""
+
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+GRACE_SECONDS = 8
+Stream = int | IO[bytes] | None
+
+
+@contextmanager
+def start(
+    main: str, *arguments: object, stdout: Stream = None, stderr: Stream = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Call `main`, a "module:function", in a new process. Leaving the block stops that process and waits for it."""
+    line = [sys.executable, "-P", __file__, main, *map(str, arguments)]
+    # In a session of its own, Ctrl-C reaches the parent alone, which then stops its children in order.
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, start_new_session=True) as process:
+        yield process
+
+
+def _stop_with_parent() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    pkgutil.resolve_name(sys.argv.pop(1))()
