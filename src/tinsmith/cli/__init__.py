@@ -12,6 +12,7 @@ from tinsmith.cli import (
     build,
     classify,
     decide,
+    examples,
     export,
     federate,
     inspect,
@@ -40,6 +41,7 @@ for command in (
 ):
     app.command()(command)
 app.command()(serve.serve)
+app.command()(examples.examples)
 app.add_typer(federate.app, name="federate")
 app.command(cls=decide.WithSubcommands)(decide.decide)
 

@@ -13,6 +13,7 @@ from tinsmith.errors import InputError
 from tinsmith.formats.buckets import Bucket
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
+from tinsmith.quant.stored import narrowing
 from tinsmith.runtime.executable import Executable
 
 MASKED = -1e4  # Added to a score that must count for nothing. It is finite in float16, and its exponential is 0.
@@ -79,8 +80,8 @@ class Backbone(ABC):
     heads: tuple[Head, ...] = ()  # Those that it has learned, which a request need not repeat.
 
     def __init__(self, parts: Parts, threads: int | None) -> None:
-        self.parts = parts
-        self._programs = Programs(self.graph, threads)
+        self.parts, self.narrowed = parts, narrowing(parts.weights)
+        self._programs = Programs(self.finished_graph, threads)
 
     @classmethod
     @abstractmethod
@@ -95,6 +96,10 @@ class Backbone(ABC):
     @abstractmethod
     def graph(self, bucket: Bucket) -> Graph:
         """The encoder and the scoring. Its output "logits" is [heads, options], and MASKED or less where unused."""
+
+    def finished_graph(self, bucket: Bucket) -> Graph:
+        """With the quantised layers, if the weights have any."""
+        return self.narrowed(self.graph(bucket))
 
     @abstractmethod
     def tokenize(self, text: str, heads: tuple[Head, ...]) -> Request: ...

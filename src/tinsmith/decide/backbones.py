@@ -12,6 +12,7 @@ from tinsmith.errors import InputError, ModelError
 from tinsmith.formats import archive, bucketed, package
 from tinsmith.formats.buckets import Bucket
 from tinsmith.formats.records import from_json
+from tinsmith.quant.stored import with_stand_ins, without_stand_ins
 
 DEFAULT = "minilm"
 # By name: the class, in a module that is imported when needed, and a file that marks a folder as its own.
@@ -56,7 +57,7 @@ def _unpacked(path: str | PathLike[str], threads: int | None) -> tuple[Backbone,
         if (kind := from_json(str, stored.decider["backbone"])) not in KINDS:
             raise ModelError(f"this release does not know its backbone, {kind!r}. Upgrade tinsmith")
         origin = from_json(str, stored.decider["origin"])
-        parts = Parts(dict(stored.decider["config"]), stored.arrays, stored.tokenizer, origin)
+        parts = Parts(dict(stored.decider["config"]), with_stand_ins(stored.arrays), stored.tokenizer, origin)
         return _class_of(kind)(parts, threads), stored.buckets
 
 
@@ -64,7 +65,8 @@ def as_bucketed(backbone: Backbone, buckets: Sequence[Bucket]) -> bucketed.Bucke
     parts = backbone.parts
     entry = {"backbone": backbone.kind, "origin": parts.origin, "config": parts.config}
     entry["heads"] = {head.name: head.options for head in backbone.heads}
-    return bucketed.Bucketed(tuple(buckets), backbone.graph, parts.weights, parts.tokenizer, entry)
+    arrays = without_stand_ins(parts.weights)
+    return bucketed.Bucketed(tuple(buckets), backbone.finished_graph, arrays, parts.tokenizer, entry)
 
 
 def description(model: bucketed.Bucketed, bucket: Bucket) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Sentence embeddings: the mean of a text's token states, at unit length."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -43,9 +42,9 @@ def _passes(sizes: Sequence[int], room: int) -> Iterator[list[int]]:
 
 
 class Encoder:
-    def __init__(self, bert: Bert, threads: int | None) -> None:
+    def __init__(self, bert: Bert, threads: int | None, narrowed: Callable[[Graph], Graph]) -> None:
         self.bert, self.width = bert, bert.config.hidden_size
-        self.programs = Programs(partial(encoder_graph, bert), threads)
+        self.programs = Programs(lambda length: narrowed(encoder_graph(bert, length)), threads)
 
     def embed(self, texts: Sequence[Sequence[int]], lengths: Sequence[int]) -> Array:
         """[texts, width]. Each pass has one of `lengths`, which are in order, and texts past the last are cut."""

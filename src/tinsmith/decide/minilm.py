@@ -40,7 +40,7 @@ class MiniLM(Backbone):
 
     def __init__(self, parts: Parts, threads: int | None) -> None:
         super().__init__(parts, threads)
-        self.encoder = Encoder(Bert(from_json(Config, parts.config["encoder"]), parts.weights), threads)
+        self.encoder = Encoder(Bert(from_json(Config, parts.config["encoder"]), parts.weights), threads, self.narrowed)
         self._tokenizer, self._lock = Tokenizer(parts.tokenizer), threading.Lock()
         if len(self._tokenizer.encode("")) != SHORTEST - 1:
             raise ModelError("its tokenizer does not put a text between two special tokens")

@@ -66,6 +66,11 @@ def read_tasks(path: str | PathLike[str]) -> tuple[Head, ...]:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
 
 
+def read_lines(path: str | PathLike[str]) -> list[str]:
+    """A text on each line."""
+    return _content(path).splitlines()
+
+
 def read_table(path: str | PathLike[str]) -> Table:
     content = _content(path)
     try:

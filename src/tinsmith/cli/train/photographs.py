@@ -24,14 +24,19 @@ def _visible(path: Path, folder: Path) -> bool:
     return not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(folder).parts)
 
 
+def images_under(folder: Path) -> list[Path]:
+    """At any depth. Whatever is hidden or not named like an image is left out."""
+    files = (path for path in sorted(folder.rglob("*")) if SUFFIXES.fullmatch(path.suffix) and path.is_file())
+    return [path for path in files if _visible(path, folder)]
+
+
 def list_images(folder: Path) -> dict[str, list[Path]]:
-    """By class. Whatever is hidden or not named like an image is left out, as is a subfolder without images."""
+    """By class. A subfolder without images is left out."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. --data takes one with a subfolder of images for each class.")
     classes = {}
     for subfolder in sorted(filter(Path.is_dir, folder.iterdir())):
-        files = (path for path in sorted(subfolder.rglob("*")) if SUFFIXES.fullmatch(path.suffix) and path.is_file())
-        if images := [path for path in files if _visible(path, folder)]:
+        if _visible(subfolder, folder) and (images := images_under(subfolder)):
             classes[subfolder.name] = images
     if len(classes) < 2:
         raise InputError(f"{folder} needs a subfolder of images for each of at least two classes, not {list(classes)}.")

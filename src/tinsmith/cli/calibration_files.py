@@ -1,0 +1,75 @@
+"""Reads the DATA of `tinsmith quantize`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from tinsmith.cli import terminal
+from tinsmith.cli.arrays import read_array
+from tinsmith.decide import Decider
+from tinsmith.decide.tables import read_lines, read_table
+from tinsmith.emit.apps.preprocessing import Preprocessing
+from tinsmith.errors import InputError
+from tinsmith.ir.dtype import Array
+from tinsmith.quantizing.samples import chosen
+from tinsmith.sources import Source
+
+
+def read(path: Path, model: Source | Decider | str) -> Array | dict[str, Array] | list[str]:
+    """`model` is a path if it is an ONNX file."""
+    suffix = path.suffix.lower()
+    if isinstance(model, Decider):
+        if path.is_dir() or suffix in (".npy", ".npz"):
+            raise InputError(f"{path}: a text model is calibrated on texts, in a .txt, CSV or JSON Lines file.")
+        return read_lines(path) if suffix == ".txt" else read_table(path).texts
+    if path.is_dir():
+        if isinstance(model, str) or not model.preprocessing:
+            raise InputError(f"{path} is a folder, but the model does not say how to prepare an image. Give it arrays.")
+        return _images(path, model.preprocessing)
+    if suffix == ".npz":
+        return _named_arrays(path, _input_names(model))
+    if suffix != ".npy":
+        raise InputError(f"{path}: this model is calibrated on a .npy or .npz file, or else on a folder of images.")
+    return read_array(str(path))
+
+
+def _input_names(model: Source | str) -> list[str]:
+    if not isinstance(model, str):
+        return model.graph(1).input_names
+    from tinsmith.frontends.onnx import load
+
+    return list(load(model).input_shapes)
+
+
+def _named_arrays(path: Path, inputs: list[str]) -> dict[str, Array]:
+    """A model with one input also takes the only array, or the examples of a file for `tinsmith train`."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            names = archive.files
+            if set(inputs) <= set(names):
+                return {name: archive[name] for name in inputs}
+            likely = [name for name in names if name.lower() in ("x", "x_train") or len(names) == 1]
+            if len(inputs) == len(likely) == 1:
+                return {inputs[0]: archive[likely[0]]}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError):
+        raise InputError(f"{path}: this is not a whole .npz file of numbers, as numpy.savez writes.") from None
+    raise InputError(f"{path} must hold an array for each of the inputs {inputs}, by name, not {names}.")
+
+
+def _images(folder: Path, preprocessing: Preprocessing) -> Array:
+    from tinsmith.cli.train.photographs import images_under
+    from tinsmith.models.images import preprocess, read_image
+
+    paths, rows = images_under(folder), []
+    with terminal.progress(f"Reading images of {folder}"):
+        for index in chosen(len(paths)):
+            try:
+                rows.append(preprocess(read_image(paths[index]), preprocessing))
+            except InputError as error:
+                terminal.error(f"Skipped {error}")
+    if not rows:
+        raise InputError(f"{folder} has no images that can be read.")
+    return np.concatenate(rows)

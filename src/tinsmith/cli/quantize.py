@@ -1,0 +1,99 @@
+"""`tinsmith quantize`."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tinsmith import quantizing
+from tinsmith.cli import calibration_files, open_batch, options, source, terminal
+from tinsmith.decide import Decider
+from tinsmith.errors import InputError
+from tinsmith.formats import package
+from tinsmith.models import imagenet, zoo
+from tinsmith.quant.report import Report
+from tinsmith.sources import Shapes, Source, open_source
+
+
+def quantize(
+    model: options.ModelName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PACKAGE", help="The .tinsmith file to write.")],
+    calibration: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="Typical inputs: .npy or .npz, a folder of images, or a file of texts."),
+    ] = None,
+    weights_only: Annotated[
+        Literal["int8", "float16"] | None, typer.Option(help="Needs no data: a small file that computes in float32.")
+    ] = None,
+    max_error: Annotated[
+        float, typer.Option(metavar="SHARE", help="A layer whose relative error would be larger stays float32.")
+    ] = quantizing.MAX_ERROR,
+    shapes: options.Shapes = None,
+    checkpoint: options.Checkpoint = None,
+    json: options.Json = False,
+) -> None:
+    """Write a model as a package in int8, and report the error of each layer."""
+    if (calibration is None) == (weights_only is None):
+        raise InputError("Give either --calibration DATA, or --weights-only int8 or float16.")
+    if not 0 <= max_error < math.inf:
+        raise InputError(f"--max-error takes a number from 0 up, such as {quantizing.MAX_ERROR}, not {max_error}.")
+    package.check_name(output)
+    options.check_outputs([output], reads=[model, calibration, checkpoint])
+    if calibration:
+        calibration.stat()  # A mistyped path should not wait for a download.
+    given = open_batch.parse_shapes(shapes or [])
+    opened = _open(model, checkpoint, given)
+    data = calibration_files.read(calibration, opened) if calibration else None
+    with terminal.progress(f"Quantising {model}"):
+        report = quantizing.quantize(
+            opened, output, given, calibration=data, weights_only=weights_only, max_error=max_error
+        )
+    if json:
+        terminal.print_json({"package": str(output), "bytes": output.stat().st_size, **_finite(asdict(report))})
+    else:
+        _print(report, output, max_error)
+
+
+def _open(name: str, checkpoint: Path | None, shapes: Shapes) -> Source | Decider | str:
+    """An ONNX file stays a path: the data may be what gives it its shapes."""
+    if create := zoo.find(name):
+        network = create().load_from_pretrained(checkpoint)
+        row = network.preprocessing.shape[1:]
+        traced = open_source(network, shapes or {"input": (None, *row)})
+        fits = all(shape[1:] == row for shape in shapes.values())
+        return replace(traced, labels=imagenet.labels(), preprocessing=network.preprocessing if fits else None)
+    if checkpoint:
+        source.load(name, checkpoint, {})  # For its refusal.
+    if source.has_buckets(name):
+        return Decider(name)
+    source.require_file(name)
+    return package.read(name) if package.is_package(name) else name
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _print(report: Report, output: Path, max_error: float) -> None:
+    rows = [
+        [x.name, x.operation, f"{x.size:,}", x.weights, x.inputs + ", smoothed" * x.smoothed, f"{x.error:.2%}"]
+        for x in report.layers
+    ]
+    headings = ["Layer", "Operation", "Size", "Weights", "Inputs", "Error"]
+    terminal.print_table(headings, rows, text=["Layer", "Operation", "Weights", "Inputs"])
+    kept = sum(layer.weights == "float32" for layer in report.layers)
+    print(f"\n{len(rows) - kept} of {len(rows)} layers are quantised.", end="")
+    print(f" The others stay float32: their error would be over --max-error {max_error:g}." if kept else "")
+    if report.samples:
+        left_out = f" Left out as outliers: {report.outliers}." if report.outliers else ""
+        print(f"Calibrated on {report.samples} sample{'s' * (report.samples > 1)}.{left_out}")
+    for name, each in report.outputs.items():
+        print(f"{terminal.plain(name)}: error {each.error:.2%}, the same largest value in {each.agreement:.1%} of rows")
+    print(f"{terminal.plain(str(output))}: {output.stat().st_size:,} bytes")
