@@ -1,13 +1,13 @@
 """Which of a log's examples a model can learn from, and which of their arrays is what."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tinsmith.errors import InputError, ModelError
-from tinsmith.formats.example_log import Example, ExampleLog
+from tinsmith.formats.example_log import ExampleLog
 from tinsmith.formats.example_log.layout import Field, Layout
 from tinsmith.formats.example_log.log import counts, stacks
 from tinsmith.formats.package import Package
@@ -29,6 +29,13 @@ class Rows(NamedTuple):
 
     def take(self, which: Array | slice) -> "Rows":
         return Rows(tuple(array[which] for array in self.inputs), self.labels[which])
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    *inputs, labels = map(np.concatenate, zip(*((*part.inputs, part.labels) for part in parts), strict=True))
+    return Rows(tuple(inputs), labels)
 
 
 def _squeezed(shape: Shape) -> list[int]:
@@ -112,10 +119,6 @@ class Task:
 
     def draw(self, log: ExampleLog, n: int, random: np.random.Generator) -> Rows:
         """A uniform sample of up to `n` different examples, and no more than `pool`."""
-        drawn: Mapping[Layout, Example] = stacks(log, self.layouts(log), min(n, self.pool), random)
-        parts = [self.rows(stacked) for stacked in drawn.values()]
-        if len(parts) == 1:
-            return parts[0]
+        drawn = stacks(log, self.layouts(log), min(n, self.pool), random)
         empty = [np.empty((0, *field.shape), field.dtype) for field in (*self.inputs, self.label)]
-        *inputs, labels = map(np.concatenate, zip(empty, *((*part.inputs, part.labels) for part in parts), strict=True))
-        return Rows(tuple(inputs), labels)
+        return joined([self.rows(stacked) for stacked in drawn.values()] or [Rows(tuple(empty[:-1]), empty[-1])])

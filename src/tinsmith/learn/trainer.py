@@ -133,27 +133,28 @@ class Trainer:
         steps: int,
         learning_rate: float,
         random: np.random.Generator,
-        go_on: Callable[[], bool] = lambda: True,
+        pause: Callable[[], None] = lambda: None,
     ) -> Score:
         """Take `steps` steps, or none if there are no examples. The score is over the batches, before each update.
 
-        `examples` is a log, or gives up to so many of them. A loss that is not finite ends training with an error.
+        `examples` is a log, or gives up to so many of them. `pause` is called before each step, and may raise.
+        A loss that is not finite ends training with an error.
         """
         draw = (lambda n: self.task.draw(examples, n, random)) if isinstance(examples, ExampleLog) else examples
         self._optimizer.lr.set_array(np.array(learning_rate, np.float32))
         history = []
         for batch in self._batches(draw, steps, random):
-            if not go_on():
-                break
+            pause()
             history.append([figure.item() for figure in self._step(batch.labels, *batch.inputs)])
             if not math.isfinite(loss := history[-1][0]):
                 raise InputError(f"The loss became {loss} at step {len(history)}. Lower the learning rate.")
         return _mean(np.array(history), len(history) * self.batch_size)
 
-    def evaluate(self, rows: Rows) -> Score:
+    def evaluate(self, rows: Rows, pause: Callable[[], None] = lambda: None) -> Score:
         """In inference mode."""
         figures = []
         for start in range(0, rows.size, self.batch_size):
+            pause()
             batch = rows.take(np.arange(start, start + self.batch_size) % rows.size)  # The last is filled up.
             figures.append(np.stack([x.value() for x in self._scores(batch.labels, *batch.inputs)], 1))
         return _mean(np.array(figures).reshape(-1, 2)[: rows.size], rows.size)

@@ -9,6 +9,7 @@ from tinsmith.formats.example_log.connection import PAGE
 MIN_BYTES = 100_000
 CHUNKS = 64  # In a full log. One goes at a time.
 LARGEST_SHARE = 5  # An example may take one part in so many of the cap.
+PAGE_CONTENT = PAGE - 12  # Less its link to the next, and its entry in a pointer map.
 FRAME = PAGE + 24  # A page in the write-ahead log.
 INDEX_BLOCK, INDEX_FRAMES = 32768, 4062  # The index grows by a block for so many frames.
 MOST_FRAMES = 4000  # Between two checkpoints, which flush to the disk.
@@ -23,11 +24,6 @@ class Budget(NamedTuple):
     database: int
 
 
-def pages_for(size: int) -> int:
-    """With a link in each page, and an entry for it in a pointer map."""
-    return math.ceil(size / (PAGE - 12))
-
-
 @lru_cache(16)
 def budget(max_bytes: int, largest: int) -> Budget:
     """`largest` is the pages of the largest example.
@@ -36,7 +32,7 @@ def budget(max_bytes: int, largest: int) -> Budget:
     pages from the end of the file and changes their parents. The database keeps room for a chunk's list of kinds.
     """
     pages = max_bytes // PAGE
-    chunk, checkpoint = max(pages // CHUNKS, 3), min(pages // 16, MOST_FRAMES)
+    chunk, checkpoint = max(pages // CHUNKS, 3), min(pages // 12, MOST_FRAMES)
     frames = max(checkpoint, 3 * chunk) + largest + largest // 8 + SLACK_PAGES
     beside = frames * FRAME + math.ceil(frames / INDEX_FRAMES) * INDEX_BLOCK
     return Budget(chunk, checkpoint, (max_bytes - beside) // PAGE - SLACK_PAGES // 2 - chunk // 4)

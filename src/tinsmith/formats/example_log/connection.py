@@ -4,11 +4,13 @@ Threads and processes take turns under one file lock. SQLite's own locks are pol
 starve the others, and any reader would keep deleted examples alive in the write-ahead log.
 """
 
+import errno
 import logging
 import os
 import sqlite3
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from tinsmith.errors import TinsmithError
@@ -32,7 +34,8 @@ class DiskFullError(LogError):
 
 def _explained(folder: Path, error: BaseException) -> LogError:
     code = getattr(error, "sqlite_errorcode", 0)
-    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
+    no_space = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if no_space or code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
         return DiskFullError(
             f"Cannot write the log in {folder}: the disk is full or failing. Earlier examples are kept."
         )
@@ -116,8 +119,9 @@ class Connection:
             (self.folder / DATABASE).touch(0o600)
         paths = list(self.folder.iterdir())
         for path in paths:
-            if path.name in FILES and path.stat().st_mode & 0o077:
-                path.chmod(0o600)
+            with suppress(FileNotFoundError):  # The last connection to close removes two of them.
+                if path.name in FILES and path.stat().st_mode & 0o077:
+                    path.chmod(0o600)
         if self.folder.stat().st_mode & 0o077:
             if all(path.name in FILES for path in paths):
                 self.folder.chmod(0o700)
@@ -125,13 +129,13 @@ class Connection:
                 logger.warning("%s holds other files, so it stays open to other users. The log's are not.", self.folder)
 
     def size(self) -> int:
-        return sum(path.stat().st_size for name in FILES if (path := self.folder / name).exists())
+        return sum(path.stat().st_size for path in self.folder.iterdir() if path.name in FILES)
 
     def _disconnect(self) -> None:
+        """Without waiting for a turn: the garbage collector may call this during another connection's."""
+        if self._database is not None:
+            self._database.close()
         if self._descriptor is not None:
-            self._locking.flock(self._descriptor, self._locking.LOCK_EX)
-            if self._database is not None:
-                self._database.close()
             os.close(self._descriptor)
         self._database = self._descriptor = None
 

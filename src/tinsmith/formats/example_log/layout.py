@@ -7,8 +7,9 @@ import math
 import sqlite3
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lz4.block  # type: ignore[import-untyped]
 import numpy as np
@@ -19,8 +20,7 @@ from tinsmith.ir.dtype import Array, DType, Shape
 
 MAX_EXAMPLE_BYTES = 256 << 20  # Before compression.
 LAYOUTS_CACHED = 1024
-
-_is_text = str.__instancecheck__
+_QUICK = {bool, int, float, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd?")}
 
 
 class Example(dict[str, Array]):
@@ -42,25 +42,6 @@ class Layout(NamedTuple):
     targets: tuple[str, ...]
 
 
-def _array(name: str, value: ArrayLike) -> Array:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name!r} is not an array: {error}") from None
-    if array.dtype.kind == "T":
-        return np.array(array.tolist(), str).reshape(array.shape)
-    if array.dtype.hasobject:
-        raise InputError(f"{name!r} holds Python objects. A log takes arrays of numbers, dates or text.")
-    return array
-
-
-def _target_names(targets: str | Iterable[str]) -> tuple[str, ...]:
-    names = (targets,) if isinstance(targets, str) or not hasattr(targets, "__iter__") else tuple(targets)
-    if isinstance(targets, dict) or not all(map(_is_text, names)):
-        raise InputError("targets takes the names of training targets. Their values go in feeds, with the inputs.")
-    return names
-
-
 def compressed(content: bytes) -> bytes:
     """An LZ4 block after its CRC-32 and the content's size. zlib would take as long as all the rest of a write."""
     block: bytes = lz4.block.compress(content)
@@ -74,27 +55,61 @@ def expanded(data: bytes) -> bytes:
     return content
 
 
-@lru_cache(LAYOUTS_CACHED)
-def _layout(fields: tuple[tuple[str, DType, Shape], ...], targets: tuple[str, ...]) -> Layout:
-    return Layout(tuple(Field(*field) for field in fields), tuple(sorted(set(targets))))
+def _array(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name!r} is not an array: {error}") from None
+    if array.dtype.kind == "T":
+        return np.array(array.tolist(), str).reshape(array.shape)
+    if array.dtype.hasobject:
+        raise InputError(f"{name!r} holds Python objects. A log takes arrays of numbers, dates or text.")
+    return array
 
 
-def encode(feeds: Mapping[str, ArrayLike], targets: str | Iterable[str]) -> tuple[Layout, bytes]:
-    """Each array's elements in C order, compressed. Text follows its item size, a little-endian uint32."""
-    if not isinstance(feeds, (dict, Mapping)) or not feeds or not all(map(_is_text, feeds)):
+def checked(feeds: Mapping[str, ArrayLike], targets: str | Iterable[str]) -> tuple[Layout, Example]:
+    if not isinstance(feeds, Mapping) or not feeds or not all(isinstance(name, str) for name in feeds):
         raise InputError('An example is a dict from name to array, such as {"input": image, "label": 7}.')
-    fields, pieces, size = [], [], 0
-    for name in sorted(feeds):
-        array = _array(name, feeds[name])
-        dtype = array.dtype
-        if (size := size + array.nbytes) > MAX_EXAMPLE_BYTES:
-            raise InputError(f"The example is past the limit of {MAX_EXAMPLE_BYTES >> 20} MiB.")
-        if dtype.kind in "US":
-            pieces.append(dtype.itemsize.to_bytes(4, "little"))
-            dtype = np.dtype(dtype.str[:2])
-        fields.append((name, dtype, array.shape))
-        pieces.append(array.tobytes())
-    return _layout(tuple(fields), _target_names(targets)), compressed(b"".join(pieces))
+    names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+    if isinstance(targets, Mapping) or not all(isinstance(name, str) for name in names):
+        raise InputError("targets takes the names of training targets. Their values go in feeds, with the inputs.")
+    example = Example({name: _array(name, feeds[name]) for name in sorted(feeds)}, tuple(sorted(set(map(str, names)))))
+    if sum(array.nbytes for array in example.values()) > MAX_EXAMPLE_BYTES:
+        raise InputError(f"The example is past the limit of {MAX_EXAMPLE_BYTES >> 20} MiB.")
+    fields = (
+        Field(name, np.dtype(array.dtype.str[:2]) if array.dtype.kind in "US" else array.dtype, array.shape)
+        for name, array in example.items()
+    )
+    return Layout(tuple(fields), example.targets), example
+
+
+class Encoder:
+    """Gives a layout as text, and each array's elements in C order, compressed.
+
+    An array of text follows its item size, a little-endian uint32. An example like the last is not checked again.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[tuple[Field, ...], object, str] = (), None, ""
+
+    def encode(self, feeds: Mapping[str, Any], targets: str | Iterable[str]) -> tuple[str, bytes]:
+        fields, last_targets, text = self._last
+        if type(feeds) is dict and len(feeds) == len(fields) and type(targets) is type(last_targets):
+            pieces = []
+            for name, dtype, shape in fields:
+                value = feeds.get(name)
+                array: Any = np.asarray(value) if type(value) in _QUICK else value
+                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                    break
+                pieces.append(array.tobytes())
+            if len(pieces) == len(fields) > 0 and targets == last_targets:
+                return text, compressed(b"".join(pieces))
+        layout, example = checked(feeds, targets)
+        text = to_text(layout)
+        if type(targets) in (str, tuple, list):
+            self._last = layout.fields, copy(targets), text
+        widths = [x.itemsize.to_bytes(4, "little") * (x.dtype.kind in "US") for x in example.values()]
+        return text, compressed(b"".join(w + x.tobytes() for w, x in zip(widths, example.values(), strict=True)))
 
 
 def decode(layout: Layout, data: bytes) -> Example:
@@ -125,26 +140,26 @@ def row_bytes(layout: Layout) -> int:
     return sum(field.dtype.itemsize * math.prod(field.shape) for field in layout.fields)
 
 
-def _type_text(dtype: DType) -> str:
+@lru_cache(LAYOUTS_CACHED)
+def type_text(dtype: DType) -> str:
     """As in an .npy header. That cannot tell ml_dtypes' types, such as bfloat16, apart, so they go by name."""
     return dtype.name if dtype.type.__module__ == "ml_dtypes" else repr(np.lib.format.dtype_to_descr(dtype))
 
 
-def _type_from(text: str) -> DType:
+def type_from(text: str) -> DType:
     if text.isidentifier():
         importlib.import_module("ml_dtypes")
         return np.dtype(text)
     return np.lib.format.descr_to_dtype(ast.literal_eval(text))
 
 
-@lru_cache(LAYOUTS_CACHED)
 def to_text(layout: Layout) -> str:
-    arrays = {name: [_type_text(dtype), shape] for name, dtype, shape in layout.fields}
+    arrays = {name: [type_text(dtype), shape] for name, dtype, shape in layout.fields}
     return json.dumps({"arrays": arrays, "targets": layout.targets}, separators=(",", ":"))
 
 
 @lru_cache(LAYOUTS_CACHED)
 def from_text(text: str) -> Layout:
     stored = json.loads(text)
-    fields = (Field(name, _type_from(dtype), tuple(shape)) for name, (dtype, shape) in stored["arrays"].items())
+    fields = (Field(name, type_from(dtype), tuple(shape)) for name, (dtype, shape) in stored["arrays"].items())
     return Layout(tuple(fields), tuple(stored["targets"]))

@@ -10,7 +10,7 @@ from datetime import timedelta
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from tinsmith.errors import InputError
 from tinsmith.formats.example_log import budget, sampling, store
 from tinsmith.formats.example_log.connection import Connection, DiskFullError, LogError, damaged, logger
-from tinsmith.formats.example_log.layout import Example, Layout, decode, decode_stacked, encode
+from tinsmith.formats.example_log.layout import Encoder, Example, Layout, decode, decode_stacked
 from tinsmith.formats.example_log.tables import Tables
 
 COLLECT_SECONDS = 3600.0
@@ -56,6 +56,7 @@ class ExampleLog:
         size, age = _limits(max_bytes, max_age)
         self.folder = Path(folder).expanduser().absolute()
         self._store, stopped = store.Store(self.folder), threading.Event()
+        self._encoder = Encoder()
         self._close = weakref.finalize(self, _shut, self._store.connection, stopped)
 
         def configure(log: Tables) -> None:
@@ -64,23 +65,24 @@ class ExampleLog:
 
         try:
             self._store.use(configure)
-            self._tidy()
+            self._deleted_on_opening = self._tidy()
         except BaseException:
             self.close()
             raise
         threading.Thread(None, _collect_hourly, "tinsmith-log", (weakref.ref(self), stopped), daemon=True).start()
 
-    def _tidy(self) -> None:
+    def _tidy(self) -> int:
         """A collection that nobody asked for must not keep a log on a full disk from being read."""
         try:
-            self.gc()
+            return self.gc()
         except DiskFullError as error:
             logger.warning("%s", error)
+            return 0
 
-    def _use(self, action: Callable[[Tables], Result]) -> Result:
+    def _use(self, action: Callable[..., Result], *arguments: object) -> Result:
         if abs(time.time() - self._collected) > COLLECT_SECONDS:  # The timer stands still while a device sleeps.
             self._tidy()
-        return self._store.use(action)
+        return self._store.use(action, *arguments)
 
     def _decoded(self, decoding: Callable[[], Result]) -> Result:
         try:
@@ -93,8 +95,7 @@ class ExampleLog:
 
         Once this returns, the example survives a kill of the process.
         """
-        layout, data = encode(feeds, targets)
-        self._use(lambda log: store.append(log, self.folder, layout, data))
+        self._use(store.append, self.folder, *self._encoder.encode(feeds, targets))
 
     @property
     def total_examples(self) -> int:
@@ -128,11 +129,11 @@ class ExampleLog:
     def gc(self) -> int:
         """Delete what is past the limits and give its count. What is left then survives a power cut."""
         self._collected = time.time()
-        return self._store.use(lambda log: store.collect(log, self.folder))
+        return self._store.use(store.collect, self.folder)
 
     def clear(self) -> int:
         """Delete every example and give their count."""
-        return self._store.use(lambda log: store.clear(log, self.folder))
+        return self._store.use(store.clear, self.folder)
 
     def close(self) -> None:
         self._close()
@@ -168,3 +169,33 @@ def stacks(log: ExampleLog, layouts: Iterable[Layout], n: int, random: np.random
     wanted = set(layouts)
     drawn = log._use(lambda tables: sampling.draw(tables, [k for k in tables.kinds() if k.layout in wanted], n, random))
     return log._decoded(lambda: {layout: decode_stacked(layout, rows) for layout, rows in drawn})
+
+
+def newest(log: ExampleLog, target: str, n: int) -> list[Example]:
+    """The last `n` that serve `target`, oldest first."""
+    rows = log._use(lambda tables: sampling.newest(tables, sampling.serving(tables, target), n))
+    return log._decoded(lambda: [decode(*row) for row in rows])
+
+
+def every_stack(log: ExampleLog) -> list[Example]:
+    """All examples, oldest first, stacked by kind."""
+    kinds: dict[Layout, list[bytes]] = {}
+    for layout, data in log._use(lambda tables: sampling.newest(tables, tables.kinds(), None)):
+        kinds.setdefault(layout, []).append(data)
+    return log._decoded(lambda: [decode_stacked(*kind) for kind in kinds.items()])
+
+
+class Summary(NamedTuple):
+    max_bytes: int
+    max_age: float
+    times: list[float]  # When the oldest and the newest example came, by the present clock.
+    deleted_on_opening: int
+
+
+def summary(log: ExampleLog) -> Summary:
+    def read(tables: Tables) -> Summary:
+        stored, ends = tables.settings, [*tables.ids[:1], *tables.ids[-1:]]
+        times = [moment - stored.skew for moment in tables.column("time", ends)]
+        return Summary(stored.max_bytes, stored.max_age, times, log._deleted_on_opening)
+
+    return log._use(read)

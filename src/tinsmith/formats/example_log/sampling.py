@@ -36,3 +36,13 @@ def draw(log: Tables, kinds: Sequence[Kind], n: int, random: np.random.Generator
     drawn = [(kinds[index].layout, log.column("data", ids)) for index, ids in chosen.items()]
     log.database.commit()
     return drawn
+
+
+def newest(log: Tables, kinds: Sequence[Kind], n: int | None) -> list[tuple[Layout, bytes]]:
+    """The last `n` of these kinds, or all, in the order in which they came."""
+    places = sorted((int(at), index) for index, kind in enumerate(kinds) for ids in kind.ids for at in ids)
+    places = places[-n:] if n else places
+    log.database.execute("BEGIN")
+    rows = log.column("data", (at for at, _ in places))
+    log.database.commit()
+    return [(kinds[index].layout, data) for (_, index), data in zip(places, rows, strict=True)]

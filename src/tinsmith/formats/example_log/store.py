@@ -11,7 +11,6 @@ from typing import TypeVar
 from tinsmith.errors import InputError
 from tinsmith.formats.example_log import budget, clock, tables
 from tinsmith.formats.example_log.connection import DATABASE, PAGE, Connection, LogError, logger
-from tinsmith.formats.example_log.layout import Layout
 from tinsmith.formats.example_log.tables import Tables
 
 Result = TypeVar("Result")
@@ -34,8 +33,8 @@ class Store:
         self.folder, self.connection = folder, Connection(folder)
         self._tables: Tables | None = None
 
-    def use(self, action: Callable[[Tables], Result]) -> Result:
-        """Run `action` with the log to itself."""
+    def use(self, action: Callable[..., Result], *arguments: object) -> Result:
+        """Run `action` on the tables and the arguments, with the log to itself."""
         with self.connection as database:
             known, self._tables = self._tables, None  # Whatever interrupts the action leaves nothing stale behind.
             if known is None or known.database is not database:
@@ -44,7 +43,7 @@ class Store:
             if known is None or not (self.connection.alone or known.version == known.number("PRAGMA data_version")):
                 known = Tables(database, known.censuses if known else {})
                 _plan(known)
-            result = action(known)
+            result = action(known, *arguments)
             self._tables = known
             return result
 
@@ -77,22 +76,29 @@ def _make_room(log: Tables, plan: budget.Budget, needed: int) -> None:
         log.drop_oldest(log.end_of_oldest(max(excess // 2, 2 * plan.chunk) * PAGE))
 
 
-def append(log: Tables, folder: Path, layout: Layout, data: bytes) -> None:
-    size, limit = len(data) + log.layout_bytes(layout), log.settings.max_bytes // budget.LARGEST_SHARE
-    if size > limit:
+def _prepare(log: Tables, folder: Path, size: int, needed: int) -> None:
+    """Make room for an example of `size` bytes, or `needed` pages."""
+    if size > (limit := log.settings.max_bytes // budget.LARGEST_SHARE):
         raise InputError(f"The example takes {size:,} bytes, and this log takes none over {limit:,}. Raise max_bytes.")
-    now, needed = _now(log, folder), budget.pages_for(size)
-    if needed > log.settings.largest:
-        log.change(largest=needed)
-    if needed > log.room:
-        plan = budget.budget(log.settings.max_bytes, log.settings.largest)
-        if (pages := log.pages()) + needed > plan.database:
-            collect(log, folder, needed)
-            pages = log.pages()
-        if not log.chunks or pages - log.settings.chunk_start >= plan.chunk:
-            log.start_chunk()
-        else:  # Less a share for the tree's branches.
-            log.room = (min(plan.database, log.settings.chunk_start + plan.chunk) - pages) * 15 // 16
+    log.change(largest=max(needed, log.settings.largest))
+    plan = budget.budget(log.settings.max_bytes, log.settings.largest)
+    if (pages := log.pages()) + needed > plan.database:
+        collect(log, folder, needed)
+        pages = log.pages()
+    if not log.chunks or pages - log.settings.chunk_start >= plan.chunk:
+        log.start_chunk()
+    else:  # Less a share for the tree's branches.
+        log.room = (min(plan.database, log.settings.chunk_start + plan.chunk) - pages) * 15 // 16
+
+
+def append(log: Tables, folder: Path, layout: str, data: bytes) -> None:
+    now = time.time() + log.settings.skew
+    if not 0 <= now - log.newest < clock.JITTER_SECONDS:
+        now = _now(log, folder)
+    size = len(data) if layout in log.kind_ids else len(data) + 2 * len(layout)  # It goes in a table and an index.
+    needed = size // budget.PAGE_CONTENT + 1
+    if needed > log.room or needed > log.settings.largest or size * budget.LARGEST_SHARE > log.settings.max_bytes:
+        _prepare(log, folder, size, needed)
     log.room -= needed
     log.append(layout, now, data)
 

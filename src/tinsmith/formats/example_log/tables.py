@@ -11,12 +11,13 @@ import sqlite3
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinsmith.formats.example_log.clock import DAY
-from tinsmith.formats.example_log.layout import Layout, compressed, expanded, from_text, to_text
+from tinsmith.formats.example_log.layout import Layout, compressed, expanded, from_text
 from tinsmith.ir.dtype import Array
 
 APPLICATION, VERSION = int.from_bytes(b"tins"), 1
@@ -66,6 +67,11 @@ def _census(first: int, kinds: Array) -> Census:
     return Census(kinds, dict(zip(distinct.tolist(), np.split(first + order, starts[1:]), strict=True)))
 
 
+@lru_cache(16)
+def _insertion(chunk: int) -> str:
+    return f"INSERT INTO chunk_{chunk} VALUES (?, ?, ?, ?)"
+
+
 class Tables:
     """What is in the database, for as long as no other connection writes to it.
 
@@ -83,7 +89,7 @@ class Tables:
             self.end, self.newest = database.execute(last).fetchone()
         self.censuses = {first: censuses[first] for first in self.chunks if first in censuses}
         self.room = 0  # Pages that can surely be added before the chunk or the database is full.
-        self._kind_ids: dict[Layout, int] = {}
+        self.kind_ids: dict[str, int] = {}
         self._kinds: list[Kind] | None = None
 
     def number(self, query: str, *values: object) -> int:
@@ -146,20 +152,16 @@ class Tables:
         self._create_chunk(self.end)
         self.chunks.append(self.end)
 
-    def layout_bytes(self, layout: Layout) -> int:
-        """The most that storing it adds, to the table and to its index."""
-        return 0 if layout in self._kind_ids else 2 * len(to_text(layout))
-
-    def append(self, layout: Layout, time: float, data: bytes) -> None:
-        database, kind = self.database, self._kind_ids.get(layout)
+    def append(self, layout: str, time: float, data: bytes) -> None:
+        database, kind = self.database, self.kind_ids.get(layout)
         if kind is None:
-            text = to_text(layout)
             if not database.in_transaction:
                 database.execute("BEGIN IMMEDIATE")
-            database.execute("INSERT OR IGNORE INTO kinds (layout) VALUES (?)", (text,))
-            kind = self._kind_ids[layout] = self.number("SELECT id FROM kinds WHERE layout = ?", text)
+            database.execute("INSERT OR IGNORE INTO kinds (layout) VALUES (?)", (layout,))
+            kind = self.kind_ids[layout] = self.number("SELECT id FROM kinds WHERE layout = ?", layout)
             self.room = 0
-        database.execute(f"INSERT INTO chunk_{self.chunks[-1]} VALUES (?, ?, ?, ?)", (self.end, kind, time, data))
+        # sqlite3 binds a bytearray at once, but first looks for an adapter for bytes.
+        database.execute(_insertion(self.chunks[-1]), (self.end, kind, time, bytearray(data)))
         database.commit()
         self.end, self.newest, self._kinds = self.end + 1, time, None
 
@@ -188,7 +190,7 @@ class Tables:
         self.change(chunk_start=self.settings.chunk_start - freed, deleted=first + len(oldest.kinds) - len(kept))
         execute("COMMIT")
         self.chunks[:1] = [end] if len(kept) else []
-        self._kind_ids, self._kinds = {}, None
+        self.kind_ids, self._kinds = {}, None
         del self.censuses[first]
 
     def checkpoint(self) -> bool:

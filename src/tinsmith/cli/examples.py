@@ -1,0 +1,183 @@
+"""`tinsmith examples`."""
+
+import math
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tinsmith.cli import options, terminal
+from tinsmith.errors import InputError
+from tinsmith.formats.example_log import Example, ExampleLog, exchange
+from tinsmith.formats.example_log.clock import DAY
+from tinsmith.formats.example_log.connection import DATABASE
+from tinsmith.formats.example_log.layout import Field
+from tinsmith.formats.example_log.log import counts, every_stack, summary
+
+Action = Literal["stats", "gc", "clear", "import", "export"]
+
+
+def examples(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The log's folder.")],
+    action: Annotated[Action, typer.Argument(metavar="stats|gc|clear|import|export", help="What to do.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="An .npz file. import also takes texts in CSV or JSON Lines."),
+    ] = None,
+    array: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SOURCE", help="Import only these arrays or columns, as NAME.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A training target that the imported examples serve.")
+    ] = None,
+    max_bytes: Annotated[str | None, typer.Option(metavar="SIZE", help="Set the cap, such as 200MB.")] = None,
+    max_days: Annotated[float | None, typer.Option(metavar="DAYS", help="Set how long examples stay, or inf.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Describe, collect, empty, fill or copy out a log of examples."""
+    if (file is None) == (action in ("import", "export")):
+        raise InputError(f"{action} takes no file." if file else f"{action} needs a file, such as examples.npz.")
+    if (array or target) and action != "import":
+        raise InputError(f"--array and --target are for import, not {action}.")
+    if (max_bytes, max_days) != (None, None) and action not in ("import", "gc"):
+        raise InputError(f"--max-bytes and --max-days are for import and gc, not {action}.")
+    if max_days is not None and not max_days > 0:
+        raise InputError(f"--max-days must be above 0, not {max_days:g}.")
+    if action != "import" and not (folder / DATABASE).is_file():
+        raise InputError(f"There is no example log in {folder}.")
+    incoming = _read(file, options.by_name("--array", "NAME=SOURCE", array)) if file and action == "import" else []
+
+    with ExampleLog(folder, _parse_size(max_bytes), max_days and max_days * DAY) as log:
+        deleted, report = summary(log).deleted_on_opening, {}
+        if action == "gc":
+            report = {"deleted": deleted + log.gc()}
+        elif action == "clear":
+            report = {"deleted": deleted + log.clear()}
+        elif action == "import":
+            before, count = log.total_examples, _import(log, incoming, target or [])
+            report = {"imported": count, "deleted": deleted + max(before + count - log.total_examples, 0)}
+            if before + count > log.total_examples:
+                terminal.error("The log is full, so the oldest examples made room. --max-bytes raises its cap.")
+        elif file:
+            report = {"exported": _export(log, file)}
+        stats = _stats(log)
+    if json:
+        terminal.print_json(report | stats)
+    else:
+        _print(report, stats)
+
+
+def _parse_size(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KMG])(I)?)?B?", text.upper())):
+        raise InputError(f'--max-bytes takes a whole number of bytes, or one such as 200MB or 1GiB, not "{text}".')
+    return int(int(match[1]) * (1024 if match[3] else 1000) ** " KMG".index(match[2] or " "))
+
+
+def _picked(found: dict[str, Any], names: dict[str, str], path: Path) -> dict[str, Any]:
+    if missing := [source for source in names.values() if source not in found]:
+        raise InputError(f"{path} has no {missing[0]!r}. It has {list(found)}.")
+    return {name: found[source] for name, source in names.items()} or found
+
+
+def _read_texts(path: Path, names: dict[str, str]) -> list[Example]:
+    """A correction for each label. Its column is the head, and so the target."""
+    from tinsmith.decide.tables import TEXT, read_table
+    from tinsmith.learn.corrections import correction
+
+    table = read_table(path)
+    heads = {name: column for name, column in _picked(table.columns, names, path).items() if name != TEXT}
+    found = [
+        Example({name: array[None] for name, array in correction(text, column[row].strip()).items()}, (head,))
+        for row, text in enumerate(table.texts)
+        for head, column in heads.items()
+        if text.strip() and column[row].strip()
+    ]
+    if not found:
+        raise InputError(f'{path} has no labels. Put them in a column beside "{TEXT}", under the name of their head.')
+    return found
+
+
+def _read(path: Path, names: dict[str, str]) -> list[Example]:
+    """Stacks of examples. The whole file is checked before any is logged."""
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"):
+        return _read_texts(path, names)
+    stacks = [Example(_picked(stack, names, path), stack.targets) for stack in exchange.read(path)]
+    for stack in stacks:
+        lengths = {name: len(array) if array.ndim else None for name, array in stack.items()}
+        if len(set(lengths.values())) != 1 or None in lengths.values():
+            raise InputError(
+                f"{path}: each array needs one row for each example, but their lengths are {lengths}. "
+                "Pick some, as in --array input=x_train --array label=y_train."
+            )
+    return stacks
+
+
+def _import(log: ExampleLog, stacks: list[Example], targets: list[str]) -> int:
+    count = 0
+    for stack in stacks:
+        served = (*stack.targets, *targets)
+        for row in range(len(next(iter(stack.values())))):
+            try:
+                log.log({name: array[row, ...] for name, array in stack.items()}, served)
+            except (InputError, OSError) as error:
+                raise InputError(f"The import stopped after {count:,} examples. {error}") from None
+            count += 1
+    return count
+
+
+def _export(log: ExampleLog, path: Path) -> int:
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"export writes a file that ends in .npz, not {path}.")
+    options.check_outputs([path], reads=[])
+    stacks, mask = every_stack(log), os.umask(0o077)  # As private as the log.
+    try:
+        exchange.write(stacks, path)
+    finally:
+        os.umask(mask)
+    return sum(len(next(iter(stack.values()))) for stack in stacks)
+
+
+def _described(field: Field) -> dict[str, Any]:
+    return {"dtype": field.dtype.name, "shape": field.shape}
+
+
+def _stats(log: ExampleLog) -> dict[str, Any]:
+    stored, kinds = summary(log), counts(log)
+    oldest, newest = [datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") for at in stored.times] or [
+        None
+    ] * 2
+    return {
+        "examples": sum(kinds.values()),
+        "bytes": log.total_size,
+        "max_bytes": stored.max_bytes,
+        "max_days": stored.max_age / DAY if math.isfinite(stored.max_age) else None,
+        "oldest": oldest,
+        "newest": newest,
+        "kinds": [
+            {"examples": count, "targets": kind.targets, "arrays": {x.name: _described(x) for x in kind.fields}}
+            for kind, count in kinds.items()
+        ],
+    }
+
+
+def _print(report: dict[str, int], stats: dict[str, Any]) -> None:
+    for name, count in report.items():
+        print(f"{name.capitalize():10}{count:,}")
+    print(f"Examples  {stats['examples']:,}")
+    print(f"Size      {stats['bytes'] / 1e6:,.2f} MB of {stats['max_bytes'] / 1e6:,g} MB")
+    if report:
+        return
+    print("Kept for  " + (f"{stats['max_days']:g} days" if stats["max_days"] else "ever"))
+    if stats["kinds"]:
+        print(f"Oldest    {stats['oldest']}\nNewest    {stats['newest']}\n")
+        terminal.print_table(["Examples", "Targets", "Arrays"], map(_row, stats["kinds"]), text=["Targets", "Arrays"])
+
+
+def _row(kind: dict[str, Any]) -> list[str]:
+    arrays = (f"{name}: {x['dtype']} {terminal.shape_text(x['shape'])}" for name, x in kind["arrays"].items())
+    return [f"{kind['examples']:,}", ", ".join(kind["targets"]), ", ".join(arrays)]
