@@ -148,16 +148,14 @@ def _described(field: Field) -> dict[str, Any]:
 
 def _stats(log: ExampleLog) -> dict[str, Any]:
     stored, kinds = summary(log), counts(log)
-    oldest, newest = [datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") for at in stored.times] or [
-        None
-    ] * 2
+    times = [datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") for at in stored.times]
     return {
         "examples": sum(kinds.values()),
         "bytes": log.total_size,
         "max_bytes": stored.max_bytes,
         "max_days": stored.max_age / DAY if math.isfinite(stored.max_age) else None,
-        "oldest": oldest,
-        "newest": newest,
+        "oldest": times[0] if times else None,
+        "newest": times[-1] if times else None,
         "kinds": [
             {"examples": count, "targets": kind.targets, "arrays": {x.name: _described(x) for x in kind.fields}}
             for kind, count in kinds.items()

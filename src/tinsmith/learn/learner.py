@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, Self
+
+import numpy as np
 
 from tinsmith.decide.heads import Tasks, parse_heads
 from tinsmith.errors import InputError
@@ -58,7 +59,7 @@ class Learner:
         if not isinstance(package, str | PathLike) or not is_package(package):
             raise InputError(f"A Learner takes the path of a {SUFFIX} file. save_package or Decider.save writes one.")
         require_count(1, steps=steps, batch_size=batch_size, min_held_out=min_held_out)
-        if not isinstance(learning_rate, Real) or not 0 < learning_rate < math.inf:
+        if not isinstance(learning_rate, int | float | np.floating) or not 0 < learning_rate < math.inf:
             raise InputError(f"learning_rate must be above 0, not {learning_rate!r}.")
         if not callable(when):
             raise InputError(f"when must be a function that says whether to train now, not {when!r}.")

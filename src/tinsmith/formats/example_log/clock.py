@@ -2,18 +2,18 @@
 
 DAY = 24 * 3600
 JITTER_SECONDS = 60
-LONGEST_ABSENCE = 365 * DAY
+LONGEST_ABSENCE = 180 * DAY
 
 
 def skew_now(wall: float, skew: float, newest: float, max_age: float) -> float:
     """The skew to go on with, given the stored one and the time of the newest example.
 
     A clock that was set forward looks like a device that was switched off. An absence that outlasts the examples by
-    a year is taken for a wrong clock, and a shorter one counts.
+    half a year is taken for a wrong clock, and a shorter one counts.
     """
     gap = wall + skew - newest
     if gap < -JITTER_SECONDS or gap > max_age + LONGEST_ABSENCE:
         return newest - wall
-    if skew > 0 and gap > skew - JITTER_SECONDS > JITTER_SECONDS and gap > DAY:  # Set back, and now put right.
+    if skew > 0 and gap > max(skew - JITTER_SECONDS, DAY):  # It was set back, and has been put right.
         return 0.0
     return skew

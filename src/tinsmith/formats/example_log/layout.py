@@ -126,7 +126,8 @@ def decode(layout: Layout, data: bytes) -> Example:
 def decode_stacked(layout: Layout, rows: Sequence[bytes]) -> Example:
     if any(field.dtype.kind in "US" for field in layout.fields):
         examples = [decode(layout, data) for data in rows]
-        return Example({name: np.stack([one[name] for one in examples]) for name in examples[0]}, layout.targets)
+        columns = {name: np.array([one[name] for one in examples], dtype) for name, dtype, _ in layout.fields}
+        return Example(columns, layout.targets)
     table = np.frombuffer(b"".join(map(expanded, rows)), np.uint8).reshape(len(rows), row_bytes(layout))
     start, arrays = 0, {}
     for name, dtype, shape in layout.fields:

@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -22,15 +21,16 @@ from tinsmith.formats.example_log.layout import Encoder, Example, Layout, decode
 from tinsmith.formats.example_log.tables import Tables
 
 COLLECT_SECONDS = 3600.0
+_NUMBER = int | float | np.integer | np.floating
 Result = TypeVar("Result")
 Seed = int | np.random.Generator | None
 
 
 def _limits(max_bytes: float | None, max_age: float | timedelta | None) -> tuple[int | None, float | None]:
-    if max_bytes is not None and not (isinstance(max_bytes, Real) and budget.MIN_BYTES <= max_bytes < 2**48):
+    if max_bytes is not None and not (isinstance(max_bytes, _NUMBER) and budget.MIN_BYTES <= max_bytes < 2**48):
         raise InputError(f"max_bytes must be a number from {budget.MIN_BYTES:,} to 2**48, not {max_bytes!r}.")
     seconds = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
-    if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds <= math.inf):
+    if seconds is not None and not (isinstance(seconds, _NUMBER) and 0 < seconds <= math.inf):
         raise InputError(f"max_age must be a timedelta or a number of seconds, above 0, not {max_age!r}.")
     return None if max_bytes is None else int(max_bytes), None if seconds is None else float(seconds)
 

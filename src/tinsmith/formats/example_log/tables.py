@@ -67,6 +67,12 @@ def _census(first: int, kinds: Array) -> Census:
     return Census(kinds, dict(zip(distinct.tolist(), np.split(first + order, starts[1:]), strict=True)))
 
 
+def _row(found: sqlite3.Cursor) -> Any:
+    if (row := found.fetchone()) is None:
+        raise sqlite3.DataError("a row is missing")
+    return row
+
+
 @lru_cache(16)
 def _insertion(chunk: int) -> str:
     return f"INSERT INTO chunk_{chunk} VALUES (?, ?, ?, ?)"
@@ -81,12 +87,12 @@ class Tables:
     def __init__(self, database: sqlite3.Connection, censuses: dict[int, Census]) -> None:
         self.database = database
         self.version = self.number("PRAGMA data_version")
-        self.settings = Settings(*database.execute("SELECT * FROM settings").fetchone())
+        self.settings = Settings(*_row(database.execute("SELECT * FROM settings")))
         self.chunks: list[int] = [first for (first,) in database.execute("SELECT first FROM chunks ORDER BY first")]
         self.end, self.newest = self.settings.deleted, 0.0
         if self.chunks:
             last = f"SELECT id + 1, time FROM chunk_{self.chunks[-1]} ORDER BY id DESC LIMIT 1"
-            self.end, self.newest = database.execute(last).fetchone()
+            self.end, self.newest = _row(database.execute(last))
         self.censuses = {first: censuses[first] for first in self.chunks if first in censuses}
         self.room = 0  # Pages that can surely be added before the chunk or the database is full.
         self.kind_ids: dict[str, int] = {}
@@ -111,14 +117,14 @@ class Tables:
     def column(self, name: str, ids: Iterable[int]) -> list[Any]:
         execute, chunks = self.database.cursor().execute, self.chunks
         queries = [f"SELECT {name} FROM chunk_{first} WHERE id = ?" for first in chunks]
-        return [execute(queries[bisect_right(chunks, at) - 1], (at,)).fetchone()[0] for at in ids]
+        return [_row(execute(queries[bisect_right(chunks, at) - 1], (at,)))[0] for at in ids]
 
     def _census_of(self, index: int) -> Census:
         first, end = [*self.chunks[index : index + 2], self.end][:2]
         known = self.censuses[first].kinds if first in self.censuses else np.empty(0, KIND)
         if len(known) < end - first:
             if end < self.end:
-                (stored,) = self.database.execute("SELECT kinds FROM chunks WHERE first = ?", (first,)).fetchone()
+                (stored,) = _row(self.database.execute("SELECT kinds FROM chunks WHERE first = ?", (first,)))
                 known = np.frombuffer(expanded(stored), KIND)
             else:
                 rows = self.database.execute(f"SELECT kind FROM chunk_{first} WHERE id >= ?", (first + len(known),))
