@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from tinsmith.errors import DownloadError, ModelError
-from tinsmith.models.pretrained import download_failure
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class Files:
         if (cached := Path(constants.HF_HUB_CACHE, folder, "snapshots", str(self.revision), name)).is_file():
             return cached
         from huggingface_hub import hf_hub_download
+
+        from tinsmith.models.pretrained import download_failure
 
         logging.getLogger(__name__).info("Fetching %s of %s from Hugging Face", name, self.origin)
         try:

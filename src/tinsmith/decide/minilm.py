@@ -52,7 +52,8 @@ class MiniLM(Backbone):
         given, pooling = files.json("config.json"), files.json("1_Pooling/config.json")
         if not isinstance(given, dict) or any(given.get(key, value) != value for key, value in _BERT.items()):
             raise ModelError("it is not a BERT with GELU and absolute positions")
-        modes = {key: value for key, value in dict(pooling).items() if key.startswith("pooling_mode") and value}
+        settings = pooling.items() if isinstance(pooling, dict) else ()
+        modes = {key: value for key, value in settings if key.startswith("pooling_mode") and value}
         if modes not in ({"pooling_mode_mean_tokens": True}, {"pooling_mode": "mean"}):
             raise ModelError("it does not pool its tokens by their mean")
         config = from_json(Config, {field.name: given.get(field.name) for field in fields(Config)})

@@ -138,11 +138,12 @@ def _csv(content: str) -> Table:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f'two columns are named "{twice[0]}".')
     columns: dict[str, list[str]] = {name: [] for name in names if name}
+    width = max(position for position, name in enumerate(names, 1) if name)
     # With one column, a comma in a text separates nothing, and a spreadsheet that writes semicolons leaves it bare.
     for line, row in _rows(content, separator if len(names) > 1 else _NO_SEPARATOR, index + 1):
-        if any(cell.strip() for cell in row[len(names) :]):
-            advice = f"Put quotes around a text that holds {separator!r}."
-            raise InputError(f"line {line} has {len(row)} cells, but the header has {len(names)}. {advice}")
+        if extra := [position for position, cell in enumerate(row[width:], width + 1) if cell.strip()]:
+            advice = f"Name that column, or put quotes around a text that holds {separator!r}."
+            raise InputError(f"line {line} has a cell in column {extra[0]}, past the header's last. {advice}")
         for position, name in enumerate(names):
             if name:
                 columns[name].append(row[position] if position < len(row) else "")

@@ -9,7 +9,7 @@ import typer
 
 from tinsmith.cli import options, terminal
 from tinsmith.cli.decide import shared
-from tinsmith.decide import Decider, fitting
+from tinsmith.decide import Decider
 from tinsmith.decide.backbones import DEFAULT
 from tinsmith.decide.tables import TEXT, read_table
 from tinsmith.errors import InputError
@@ -33,6 +33,8 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Learn heads from labelled texts, calibrate their probabilities, and write a package."""
+    from tinsmith.decide import fitting  # With the tensors and the trainer, which would slow every start.
+
     package.check_name(output)
     options.check_outputs([output], reads=[file, test, model])
     texts, labels = _examples(file, head)
