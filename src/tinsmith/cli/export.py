@@ -45,11 +45,9 @@ def export(
         for name, given in (for_c | {"threads": threads != 1, "no-winograd": no_winograd}).items():
             if given:
                 raise InputError(f"--{name} is for C. Leave it out, or leave out --format coreml.")
-        output = output or Path(Path(model).stem + SUFFIX)
-        check_path(output)
-        graph = source.load(model, checkpoint, options.parse_shapes(shapes), bucket).graph
-        with terminal.progress(f"Writing {output}"):
-            coreml.export(graph, output, precision=precision or "float16")
+        if output:
+            check_path(output)
+        _write_coreml(source.load(model, checkpoint, options.parse_shapes(shapes), bucket), output, precision)
         return
     if precision or (output and output.suffix == SUFFIX):
         raise InputError(f"{'--precision' if precision else output} is for Core ML. Add --format coreml.")
@@ -81,6 +79,13 @@ def export(
             if weights and written.weights:
                 write_whole(weights, [written.weights])
             _write(written.source, None)
+
+
+def _write_coreml(loaded: source.Source, path: Path | None, precision: Precision | None) -> None:
+    parts = Path(loaded.name).stem, loaded.metadata.get("bucket")
+    path = path or Path("_".join(filter(None, parts)) + SUFFIX)
+    with terminal.progress(f"Writing {path}"):
+        coreml.export(loaded.graph, path, precision=precision or "float16", metadata=loaded.metadata)
 
 
 def _write(pieces: Iterable[str], path: Path | None) -> None:

@@ -90,6 +90,8 @@ def find_attention(graph: Graph, node: Node) -> Attention | None:
         if scores.op is Op.ADD:
             a, b = scores.inputs
             return search(a, scale, (*biases, _times(b, scale))) or search(b, scale, (*biases, _times(a, scale)))
+        if scores.op is Op.SUB:
+            return search(scores.inputs[0], scale, (*biases, scores.inputs[1] * -scale))
         if scores.op is Op.WHERE and scale == 1:
             condition, a, b = scores.inputs
             if (scalar(b) or 0) <= MASKED:

@@ -103,8 +103,10 @@ def truncating_division(writer: Writer, node: Node) -> Value | None:
 @rule(Op.WHERE)
 def where(writer: Writer, node: Node) -> Value:
     order = writer.order(*node.inputs)
-    condition, a, b = (writer.get(x, order) for x in node.inputs)
-    return Value(mb.select(cond=condition, a=a, b=b), order)
+    condition, a, b = node.inputs
+    if np.broadcast_shapes(a.shape, b.shape) != node.shape:  # coremltools takes the result's shape from these two.
+        a = build.broadcast(a, node.shape)
+    return Value(mb.select(cond=writer.get(condition, order), a=writer.get(a, order), b=writer.get(b, order)), order)
 
 
 @rule(Op.GELU)

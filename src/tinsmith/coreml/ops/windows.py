@@ -1,5 +1,6 @@
 """Convolution and pooling, channels first."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from coremltools.converters.mil import Builder as mb
 
 from tinsmith.coreml.writer import Order, Value, Writer, rule
 from tinsmith.ir import Node, Op, build
-from tinsmith.ir.dtype import FLOAT32, lowest
+from tinsmith.ir.dtype import FLOAT32
 from tinsmith.ir.evaluate import value_of
 from tinsmith.ir.op import Window
 from tinsmith.ir.ops import make
@@ -96,15 +97,11 @@ def average_pool(writer: Writer, node: Node) -> Value | None:
 def _tap_by_tap(node: Node) -> Node:
     """MIL's pools have no dilation."""
     window, combine = node.attrs, Op.MAXIMUM if node.op is Op.MAX_POOL else Op.ADD
-    image = build.pad(
-        node.inputs[0], [(0, 0), *window.pads, (0, 0)], lowest(node.dtype) if combine is Op.MAXIMUM else 0
-    )
+    filler = float(np.finfo(node.dtype).min) if combine is Op.MAXIMUM else 0
+    image = build.pad(node.inputs[0], [(0, 0), *window.pads, (0, 0)], filler)
     taps = []
     for tap in np.ndindex(window.kernel):
         axes = zip(tap, window.dilations, window.strides, node.shape[1:-1], strict=True)
         cuts = [slice(k * dilation, k * dilation + (size - 1) * step + 1, step) for k, dilation, step, size in axes]
         taps.append(build.slice(image, [slice(None), *cuts]))
-    result = taps[0]
-    for seen in taps[1:]:
-        result = build.elementwise(combine, result, seen)
-    return result
+    return functools.reduce(lambda a, b: build.elementwise(combine, a, b), taps)

@@ -40,7 +40,7 @@ class Gliner2(Backbone):
         self._weights = {}
         for name, shape in weight_shapes(config).items():
             array = parts.weights.get(name)
-            if array is None or (array.shape, array.dtype) != (shape, np.float32):
+            if array is None or array.shape != shape or array.dtype != np.float32:
                 raise ModelError(f"its weights lack a float32 {name!r} of shape {list(shape)}")
             self._weights[name] = build.parameter(array, name)
         self._encoder = Deberta(config, {name: self._weights[_ENCODER + name] for name in config.weight_shapes()})

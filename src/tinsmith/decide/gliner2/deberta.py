@@ -62,7 +62,8 @@ class Config:
             raise ModelError("its encoder is not a DeBERTa-v3: pos_att_type is not p2c and c2p")
         if given.get("max_relative_positions", -1) == -1:
             given["max_relative_positions"] = given.get("max_position_embeddings")
-        return from_json(cls, {field.name: given.get(field.name) for field in fields(cls)})
+        config: Config = from_json(cls, {field.name: given.get(field.name) for field in fields(cls)})
+        return config
 
     def weight_shapes(self) -> dict[str, Shape]:
         width, inner = self.hidden_size, self.intermediate_size
