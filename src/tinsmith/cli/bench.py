@@ -3,7 +3,8 @@
 import sys
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -11,17 +12,34 @@ from tinsmith.api import Model, executable_of
 from tinsmith.bench.inputs import sample_inputs, sample_request
 from tinsmith.bench.load import apply_load
 from tinsmith.bench.timing import time_in_turns
-from tinsmith.cli import open_batch, options, source, terminal
+from tinsmith.cli import latency, open_batch, options, source, terminal
+from tinsmith.coreml.predictor import ComputeUnits
 from tinsmith.errors import InputError
 from tinsmith.executor import Executor
 from tinsmith.runtime.cpus import usable_cpus
 
 DEFAULT_BATCH = 512
+DEFAULT_SECONDS = 2.0
+
+
+def _latency_option(metavar: str | None, meaning: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="Latency: p50 and p95", **limits)
 
 
 def bench(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=options.MODEL_HELP)],
-    seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each model.")] = 2.0,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="How long to time each model. By default, 2.")
+    ] = None,
+    warmup: Annotated[int | None, _latency_option("N", "Calls before the timed ones. By default, 10.", min=0)] = None,
+    calls: Annotated[int | None, _latency_option("N", "Timed calls. By default, 100.", min=1)] = None,
+    compute_units: Annotated[
+        ComputeUnits | None, _latency_option(None, "What Core ML may run on. By default, all.")
+    ] = None,
+    out: Annotated[Path | None, _latency_option("FILE", "For the figures. By default, build/latency.json.")] = None,
+    plot: Annotated[Path | None, _latency_option("FILE", "Draw the figures in a .png, .svg or .pdf file.")] = None,
+    text: Annotated[str | None, _latency_option(None, "The request's text. By default, a short email.")] = None,
+    tasks: Annotated[Path | None, _latency_option("FILE", "The request's heads, as for `decide`.")] = None,
     producers: Annotated[
         int | None,
         typer.Option(min=1, max=16384, metavar="N", help="Time an executor, fed single requests by this many threads."),
@@ -33,12 +51,25 @@ def bench(
         int | None, typer.Option(min=1, metavar="N", help=f"The executor's largest batch. By default, {DEFAULT_BATCH}.")
     ] = None,
     shapes: options.Shapes = None,
+    bucket: options.Bucket = None,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
     json: options.Json = False,
 ) -> None:
-    """Time models on made-up inputs. They take turns, so that a busy machine slows all alike."""
+    """Time models in turns on made-up inputs, or measure the latency of text and Core ML packages."""
+    counted: dict[str, Any] = {"warmup": warmup, "calls": calls, "compute_units": compute_units, "out": out}
+    counted |= {"plot": plot, "text": text, "tasks": tasks}
+    counted = {name: value for name, value in counted.items() if value is not None}
+    reasons = [*(f"--{name.replace('_', '-')}" for name in counted), *filter(latency.is_coreml, models)]
+    timed = seconds is not None or producers or workers or batch
+    if reasons and timed:
+        raise InputError(f"{reasons[0]} does not go with --seconds, --producers, --workers or --batch.")
+    if reasons or (not timed and any(map(source.has_buckets, models))):
+        loading = options.parse_shapes(shapes), bucket, checkpoint, threads, not no_winograd
+        latency.bench_latency(list(dict.fromkeys(models)), latency.Settings(*loading, **counted), json)
+        return
+    seconds = DEFAULT_SECONDS if seconds is None else seconds
     if not 0 < seconds <= 3600:
         raise InputError(f"--seconds must be above 0 and at most 3600, not {seconds:g}.")
     if producers:
@@ -51,11 +82,13 @@ def bench(
         return
     if workers or batch:
         raise InputError("--workers and --batch describe an executor, so they need --producers.")
-    sources = {name: source.load(name, checkpoint, options.parse_shapes(shapes)) for name in dict.fromkeys(models)}
+    sources = {
+        name: source.load(name, checkpoint, options.parse_shapes(shapes), bucket) for name in dict.fromkeys(models)
+    }
     compiled = {name: loaded.compile(threads, not no_winograd) for name, loaded in sources.items()}
-    calls = {name: partial(model.run, sample_inputs(sources[name].graph)) for name, model in compiled.items()}
+    runs = {name: partial(model.run, sample_inputs(sources[name].graph)) for name, model in compiled.items()}
     with terminal.progress("Timing"):
-        timings = time_in_turns(calls, seconds)
+        timings = time_in_turns(runs, seconds)
 
     rows = []
     for name, timing in timings.items():
