@@ -1,26 +1,22 @@
 """Flower's SuperLink, run in this process, with one run on it.
 
 `flower-superlink` serves three APIs on one port. Its Control API has no login, so whoever reaches that port can enrol
-a node or start a run of their own code. Here the port serves the Fleet API alone, the Runtime API is on loopback, and
-keys and the run go straight into the SuperLink's state.
+a node or start a run of their own code. Here the port serves the Fleet API alone, and the keys and the run go
+straight into the SuperLink's state.
 """
 
 import hashlib
 import io
-import math
 import os
-import secrets
 import socket
 import ssl
 import threading
-import time
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import Message
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.server.superlink.linkstate import LinkState
 from flwr.serverapp import Grid
@@ -30,12 +26,11 @@ from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
-from flwr.superlink.grid import HttpGrid
 from flwr.superlink.main import create_app
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tinsmith.federated.flower import LOOPBACK, POLL_SECONDS
+from tinsmith.federated.link_grid import LinkGrid
 
 MOST_BODY_BYTES = 16 << 20  # Flower sends arrays in pieces of 5 MiB.
 # A run must have a bundle. This one holds no code, since a node runs only the tinsmith that it has installed.
@@ -50,19 +45,6 @@ components = {serverapp = "tinsmith.federated:server_app", clientapp = "tinsmith
 """
 
 
-class _PromptGrid(HttpGrid):
-    """Flower's own looks for replies only every three seconds."""
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
-        awaited, deadline = set(self.push_messages(messages)) - {""}, time.monotonic() + (timeout or math.inf)
-        replies: list[Message] = []
-        while awaited and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-            replies += self.pull_messages(awaited)
-            awaited -= {reply.metadata.reply_to_message_id for reply in replies}
-        return replies
-
-
 @contextmanager
 def running(
     listener: socket.socket, tls: ssl.SSLContext, allowed: Mapping[str, ec.EllipticCurvePublicKey]
@@ -71,31 +53,24 @@ def running(
     os.environ["FLWR_DATABASE"] = FLWR_IN_MEMORY_DB_NAME  # No node's update is ever written to disk.
     app = create_app()
     app.state.enable_supernode_auth = True
-    app.state.superexec_auth_secret = secrets.token_bytes(32)  # Which nobody knows, so that nobody else gets a task.
     state: LinkState = app.state.linkstate_factory.state()
     for name, key in allowed.items():
         state.create_node(
             NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, public_key_to_bytes(key), HEARTBEAT_DEFAULT_INTERVAL, name=name
         )
-    run, task, token = _start_run(state)
-    TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = run.run_id, task, SUPERLINK_NODE_ID
-    heartbeat, private = (
-        HeartbeatSender(lambda: state.acknowledge_task_heartbeat(task)),
-        socket.create_server((LOOPBACK, 0)),
-    )
-    grid = _PromptGrid(f"{LOOPBACK}:{private.getsockname()[1]}", insecure=True, token=token)
-    grid.set_run(run)
-    with _serving(_only("/v1/fleet/", app), listener, tls), _serving(_only("/v1/runtime/", app), private, None):
+    grid = LinkGrid(app.state.linkstate_factory)
+    grid.set_run(_start_run(state))
+    heartbeat = HeartbeatSender(grid.is_alive)
+    with _serving(_fleet_only(app), listener, tls):
         heartbeat.start()
         try:
             yield grid
         finally:
             heartbeat.stop()
-            grid.close()
 
 
-def _start_run(state: LinkState) -> tuple[Run, int, str]:
-    """The run, its server's task, and that task's token."""
+def _start_run(state: LinkState) -> Run:
+    """With this process as its server's task."""
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr("pyproject.toml", _BUNDLE)
     digest = state.store_fab(Fab(hashlib.sha256(content.getvalue()).hexdigest(), content.getvalue(), {}))
@@ -104,17 +79,17 @@ def _start_run(state: LinkState) -> tuple[Run, int, str]:
     )
     (run,) = state.get_run_info(run_ids=[identifier])
     assert run.primary_task_id is not None
-    token = state.claim_task(run.primary_task_id)
-    assert token is not None
+    state.claim_task(run.primary_task_id)
     state.activate_task(run.primary_task_id)
-    return run, run.primary_task_id, token
+    TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = identifier, run.primary_task_id, SUPERLINK_NODE_ID
+    return run
 
 
-def _only(prefix: str, app: ASGIApp) -> ASGIApp:
+def _fleet_only(app: ASGIApp) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         # Flower reads a body before it checks the signature, so a stranger's must have a known and bounded length.
         headers = dict(scope["headers"])
-        if not scope["path"].startswith(prefix):
+        if not scope["path"].startswith("/v1/fleet/"):
             await Response(status_code=404)(scope, receive, send)
         elif b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > MOST_BODY_BYTES:
             await Response(status_code=413)(scope, receive, send)
@@ -125,7 +100,7 @@ def _only(prefix: str, app: ASGIApp) -> ASGIApp:
 
 
 @contextmanager
-def _serving(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None) -> Iterator[None]:
+def _serving(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         ws="none",
@@ -135,7 +110,7 @@ def _serving(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None) 
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=2,
-        ssl_context_factory=(lambda *_: tls) if tls else None,
+        ssl_context_factory=lambda *_: tls,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

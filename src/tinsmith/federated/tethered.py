@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -22,7 +23,7 @@ Stream = int | IO[bytes] | None
 def start(
     main: str, *arguments: object, stdout: Stream = None, stderr: Stream = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Call `main`, a "module:function", in a new process. Leaving the block stops that process and waits for it."""
+    """Call `main`, a "module:function" that exits, in a new process. Leaving the block stops and awaits that."""
     line = [sys.executable, "-P", __file__, main, *map(str, arguments)]
     # In a session of its own, Ctrl-C reaches the parent alone, which then stops its children in order.
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, start_new_session=True) as process:
@@ -38,4 +39,8 @@ def _stop_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    pkgutil.resolve_name(sys.argv.pop(1))()
+    try:
+        pkgutil.resolve_name(sys.argv.pop(1))()
+    except Exception:
+        traceback.print_exc()
+    os._exit(1)  # A SuperNode that gives up on its server returns, and its HTTP thread would keep it alive.

@@ -11,7 +11,6 @@ from tinsmith.cli.federate import shared
 from tinsmith.cli.train import plot
 from tinsmith.errors import InputError
 from tinsmith.federated import Settings, flower
-from tinsmith.formats import package
 
 BAR = 50
 
@@ -46,7 +45,7 @@ def demo(
     )
     options.check_outputs([output, chart], reads=[])
     if output:
-        package.check_name(output)
+        shared.check_package_output(output)
     if chart:
         plot.check(chart)
     with flower.runtime() as folder:

@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from tinsmith.cli import options, terminal
-from tinsmith.cli.federate.shared import PORT
+from tinsmith.cli.federate.shared import PORT, check_package_output
 from tinsmith.errors import InputError
 from tinsmith.federated import flower
-from tinsmith.formats import package
 
 
 def join(
@@ -29,7 +28,7 @@ def join(
     if not log.is_dir():
         raise InputError(f"{log}: there is no such example log.")
     if output:
-        package.check_name(output)
+        check_package_output(output)
         options.check_outputs([output], reads=[key])
     with flower.runtime() as home:
         from tinsmith.federated import joining

@@ -85,6 +85,7 @@ def serve(
             f"{model}: there is no such file. Give a package, as `tinsmith train` writes, or an ONNX file."
         )
     output = output or Path(f"{model.stem}-federated{package.SUFFIX}")
+    shared.check_package_output(output)
     options.check_outputs([output, chart], reads=[model])
     if chart:
         plot.check(chart)

@@ -1,6 +1,7 @@
 """The options that a server and the demonstration share, and the chart of their rounds."""
 
 import io
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from tinsmith.emit.files import write_whole
+from tinsmith.errors import InputError
+from tinsmith.formats import package
 
 PORT = 9092
 
@@ -18,6 +21,14 @@ Rate = Annotated[float, typer.Option(metavar="RATE", help="The learning rate of 
 Quantize = Annotated[bool, typer.Option("--quantize", help="Send updates in 8 bits, a quarter of the size.")]
 Secure = Annotated[bool, typer.Option("--secure-aggregation", help="Let the server see only the mean update.")]
 Plot = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw the rounds, as .png, .svg or .pdf.")]
+
+
+def check_package_output(path: Path) -> None:
+    """A run can take hours, so what would keep its model from being written is found first."""
+    package.check_name(path)
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that this user can write to.")
 
 
 def draw(rounds: Sequence[Mapping[str, Any]], path: Path) -> None:
