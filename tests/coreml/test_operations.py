@@ -86,6 +86,8 @@ case("PAD of integers", lambda x: build.pad(x, [(1, 0), (1, 2)], 7), INTEGERS.re
 case("CONCAT", lambda a, b: build.concat([turned(a), weight(5, 1, 4), b], 1), CUBE, (5, 2, 4))
 case("GATHER", lambda x, i: build.gather(turned(x), i, 1), CUBE, INDICES)
 case("GATHER from a table", lambda i: build.gather(weight(3, 5), i), INDICES.reshape(2, 2))
+case("GATHER of bools", lambda x, i: build.gather(x > 0, i), CUBE, INDICES)
+case("bools move", lambda x: build.pad(build.broadcast(turned(x > 0), (5, 3, 4)), [(-1, 0), (1, 0), (0, 0)]), (3, 1, 5))
 case("GATHER of one", lambda x: build.gather(turned(x), build.constant(-2), 2), CUBE)
 for op in None, Op.ADD, Op.MUL, Op.MAXIMUM, Op.MINIMUM:
     case(f"SCATTER {op}", lambda x, i, rows, op=op: build.scatter(x, i, rows, op), (5, 2), INDICES, (4, 2))

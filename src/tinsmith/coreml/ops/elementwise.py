@@ -31,7 +31,8 @@ def refuse_bits(writer: Writer, node: Node) -> None:
         raise refusal(node, "it has no operations on the bits of integers")
 
 
-@rule(Op.MAXIMUM, Op.MINIMUM, Op.EQUAL, Op.LESS, Op.LESS_EQUAL, Op.MAX, Op.MIN, Op.ARGMAX, Op.ARGSORT, Op.SCATTER)
+@rule(Op.MAXIMUM, Op.MINIMUM, Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
+@rule(Op.MAX, Op.MIN, Op.ARGMAX, Op.ARGSORT, Op.GATHER, Op.SCATTER)
 def bools_as_integers(writer: Writer, node: Node) -> Node | None:
     if node.inputs[0].dtype != BOOL:
         return None
