@@ -6,6 +6,7 @@ import pytest
 from tinsmith.decide import Decider, Head
 from tinsmith.decide.answers import softmax
 from tinsmith.decide.calibration import best_scale, calibration_error
+from tinsmith.decide.fitting import respelled
 from tinsmith.decide.learning import score, train_head
 from tinsmith.decide.linear import LinearHead
 from tinsmith.errors import InputError
@@ -54,6 +55,15 @@ def test_labels_that_mean_nothing_get_a_held_out_score_of_chance():
     trained = train_head(BLANK, features, labels)
     assert score(trained.head.logits(features), labels).accuracy > 0.8 and trained.held_out.accuracy < 0.55
     assert softmax(trained.head.logits(features)).max() < 0.6
+
+
+def test_spellings_of_one_label_are_merged():
+    assert respelled(["Late fee", "late fee", "", "late\xa0fee. ", "late fee"]) == [
+        *["late fee"] * 2,
+        "",
+        *["late fee"] * 2,
+    ]
+    assert respelled(["c", "c++", "C"], known=["C", "D"]) == ["C", "c++", "C"]
 
 
 def test_learned_heads_replace_zero_shot_and_are_saved(tiny, tmp_path):

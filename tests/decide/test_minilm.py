@@ -33,8 +33,8 @@ def test_embeddings_match_sentence_transformers(minilm):
 def test_the_reference_request_and_other_scripts(minilm):
     decision = minilm.decide(reference.TEXT, reference.HEADS)
     assert (decision["intent"].choice, decision["route"].choice) == ("approval", "billing")
-    for text, language in zip(TEXTS[3:5], ("中文", "русский"), strict=True):
-        assert minilm.decide(text, {"script": ["中文", "русский"]})["script"].choice == language
+    options = TEXTS[2:5]
+    assert [found["same"].choice for found in minilm.decide_many(options, {"same": options})] == options
 
 
 def test_buckets_share_one_copy_of_the_weights(minilm):

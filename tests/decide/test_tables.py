@@ -20,6 +20,7 @@ def saved(tmp_path, content, name="rows.csv"):
     "content",
     [
         CLEAN,
+        'kind, text\na, "Café, ""now"""\nb, "two\nlines; 😀"\n',
         '\ufefftext,kind\r\n"Café, ""now""",a\r\n"two\nlines; 😀",b',
         'text,kind\r"Café, ""now""",a\r"two\nlines; 😀",b\r',
         'sep=;\ntext;kind\n"Café, ""now""";a\n"two\nlines; 😀";b\n',
@@ -54,6 +55,7 @@ def test_one_column_keeps_its_commas_and_json_keeps_its_line_separators(tmp_path
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("text\nCafé".encode("cp1252"), "not UTF-8"),
         ('{"text": "a"}\n{"text": \n', "line 2 is not JSON"),
+        ('{"text": "a \\ud83d"}', "line 1 has half of a surrogate pair"),
         ('{"text": "a"}\n{"body": "b"}\n', "line 2 is not an object with a string"),
     ],
 )

@@ -1,5 +1,8 @@
 """Learns a head for each column of labels."""
 
+import logging
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -12,6 +15,19 @@ from tinsmith.ir.dtype import Array
 
 Labels = Mapping[str, Sequence[str]]  # By head, a label for each text. "" is none.
 MAX_OPTIONS = 1000
+
+
+def _bare(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+
+
+def respelled(column: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """Labels that differ only in case, spaces or a final period are one: the `known` spelling, or the commonest."""
+    labels, spellings = [label.strip() for label in column], {_bare(label): label for label in known}
+    chosen = {label: spellings.setdefault(_bare(label), label) for label, _ in Counter(labels).most_common()}
+    for label in (label for label in chosen if chosen[label] != label):
+        logging.getLogger(__name__).info("Reading the label %r as %r", label, chosen[label])
+    return [chosen[label] for label in labels]
 
 
 def heads_for(labels: Labels) -> tuple[Head, ...]:
@@ -58,6 +74,6 @@ def evaluate(decider: Decider, embeddings: Array, labels: Labels) -> dict[str, S
     scores = {}
     for head in decider.heads:
         if any(column := labels.get(head.name, ())):
-            examples, wanted = _labelled(head, embeddings, column)
+            examples, wanted = _labelled(head, embeddings, respelled(column, head.options))
             scores[head.name] = score(decider.linear_head(head).logits(examples), wanted)
     return scores

@@ -21,6 +21,7 @@ TITLE_ROWS = 20  # How far down the header may be.
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")  # With the full-width forms of = + - @.
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 
 
@@ -42,12 +43,9 @@ def _content(path: str | PathLike[str]) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB. Split it.")
     try:
-        content = data.decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        content = "\0"
-    if "\0" in content:
-        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8, which a spreadsheet calls "CSV UTF-8".')
-    return content
+        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8: "CSV UTF-8" in a spreadsheet.') from None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -99,6 +97,8 @@ def _json_lines(content: str) -> Table:
             row = {_column_name(key): value for key, value in row.items()} if isinstance(row, dict) else {}
             if not isinstance(row.get(TEXT), str):
                 raise InputError(f'line {number} is not an object with a string as its "{TEXT}".')
+            if _HALF_CHARACTER.search(row[TEXT]):
+                raise InputError(f"line {number} has half of a surrogate pair in its text, as if an emoji was cut.")
             rows.append({key: x if isinstance(x, str) else json.dumps(x) for key, x in row.items() if x is not None})
     names = dict.fromkeys(name for row in rows for name in row)
     if len(names) * len(rows) > MAX_BYTES:
@@ -106,11 +106,15 @@ def _json_lines(content: str) -> Table:
     return Table({name: [row.get(name, "") for row in rows] for name in names})
 
 
+def _reader(content: str, separator: str, strict: bool) -> Any:
+    return csv.reader(io.StringIO(content, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
 def _header(content: str) -> tuple[int, list[str], str]:
     """Its position among the rows, its names, and the separator that gives it the most."""
     found = []
     for separator in _SEPARATORS:
-        rows = islice(csv.reader(io.StringIO(content, newline=""), delimiter=separator), TITLE_ROWS)
+        rows = islice(_reader(content, separator, strict=False), TITLE_ROWS)
         named = enumerate(list(map(_column_name, row)) for row in rows)
         found += islice(((index, names, separator) for index, names in named if TEXT in names), 1)
     if not found:
@@ -120,7 +124,7 @@ def _header(content: str) -> tuple[int, list[str], str]:
 
 def _rows(content: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
     """With the line that each starts on. Strict, since an unclosed quote would swallow the rows after it."""
-    reader, line = csv.reader(io.StringIO(content, newline=""), delimiter=separator, strict=True), 1
+    reader, line = _reader(content, separator, strict=True), 1
     try:
         for index, row in enumerate(reader):
             if index >= skipped and any(cell.strip() for cell in row):

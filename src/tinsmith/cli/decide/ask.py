@@ -1,5 +1,6 @@
 """`tinsmith decide`."""
 
+import io
 import json as json_module
 import sys
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,9 @@ def decide(
     if output and not file:
         raise InputError("-o is for the results of --file.")
     options.check_outputs([output], reads=[file, tasks, model])
+    for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):  # Texts are UTF-8 here as they are in files, whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors=errors)
     if text == "-":
         text = sys.stdin.read(MAX_CHARACTERS + 1)
     if text is not None and not text.strip():

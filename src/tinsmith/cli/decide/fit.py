@@ -38,6 +38,7 @@ def fit(
     package.check_name(output)
     options.check_outputs([output], reads=[file, test, model])
     texts, labels = _examples(file, head)
+    labels = {name: fitting.respelled(column) for name, column in labels.items()}
     heads = fitting.heads_for(labels)
     if not head and len(heads) > 1 and (serial := [x.name for x in heads if len(x.options) == len(texts) > 2]):
         raise InputError(f'The column "{serial[0]}" differs in every row. Name the columns to learn with --head.')
