@@ -13,13 +13,17 @@ from tinsmith.ir.evaluate import evaluate
 from tinsmith.ir.verify import verify
 from tinsmith.runtime.executable import Executable
 from tinsmith.runtime.toolchain import zig
-from tinsmith.target import TARGETS, host
+from tinsmith.target import EXTENSIONS, TARGETS, cpu_features, host, resolve
 
 # AVX-512's lanes, registers and therefore tiles, in vector extensions that any processor runs.
 WIDE = replace(TARGETS["x86-64-avx512"], name="wide", isa="generic")
 # Caches so small that little tensors need several blocks and bands.
 CRAMPED = replace(host(), name="cramped", l1_bytes=1024, l2_bytes=8192)
-IN_PROCESS = {**TARGETS, "wide": WIDE, "cramped": CRAMPED, "host": host()}
+EXTENDED = {name: resolve(name) for name in ("x86-64-avx2+vnni", "x86-64-avx512+vnni", "aarch64+dotprod")}
+EXTENDED["wide-vnni"] = replace(WIDE, extensions=frozenset({"vnni"}))
+ROUNDING = {name: resolve(name) for name in ("x86-64-avx512+bf16", "aarch64+bf16")}
+ROUNDING["wide-bf16"] = replace(WIDE, extensions=frozenset({"bf16"}))
+IN_PROCESS = {**TARGETS, **EXTENDED, **ROUNDING, "wide": WIDE, "cramped": CRAMPED, "host": host()}
 BACKENDS = ["x86-64-avx2", "x86-64-avx512", "aarch64", "wide", "cramped", "portable"]
 CROSS_GCC = "aarch64-linux-gnu-gcc"
 
@@ -77,6 +81,9 @@ def run_on(backend, graph, feeds, folder, winograd=False):
         )
     if (target.isa, host().isa) in {("avx512", "avx2")} or (target.isa[:3] == "avx" and host().isa[:3] != "avx"):
         pytest.skip(f"this processor lacks {target.isa}")
+    needed = {EXTENSIONS[target.isa][name] for name in target.extensions if target.isa in EXTENSIONS}
+    if not emulated and not needed <= cpu_features():
+        pytest.skip(f"this processor cannot run {target.full_name}")
     program = plan_verified(graph, target, 1 if emulated else 2, winograd)
     arrays = [feeds[name] for name in graph.input_names]
     if emulated:

@@ -10,8 +10,8 @@ from tinsmith.emit.apps.preprocessing import Preprocessing as Preprocessing
 from tinsmith.errors import TinsmithError as TinsmithError
 from tinsmith.executor import Executor as Executor
 from tinsmith.formats.example_log import ExampleLog as ExampleLog
-from tinsmith.quantizing import quantize as quantize
 from tinsmith.learn.learner import Learner as Learner
+from tinsmith.quantizing import quantize as quantize
 from tinsmith.saving import save_package as save_package
 from tinsmith.tensor import Device as Device
 from tinsmith.tensor import Tensor as Tensor

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from tinsmith import compiler
 from tinsmith.batching import MicroBatched, independent_pair
+from tinsmith.builder import Builder
 from tinsmith.emit.files import write_library
 from tinsmith.emit.library import library
 from tinsmith.errors import TinsmithError
@@ -17,7 +18,7 @@ from tinsmith.ir.dtype import Array
 from tinsmith.passes.rebatch import rebatch
 from tinsmith.runtime.executable import Executable
 from tinsmith.sources import Shapes, Source, open_source
-from tinsmith.target import resolve
+from tinsmith.target import host, resolve
 
 __all__ = ["Model", "TensorSpec", "compile"]
 
@@ -27,25 +28,29 @@ BATCH_SIZES_KEPT = 8
 class Model:
     """A compiled network. Several threads may run it at once."""
 
-    def __init__(self, source: Source, threads: int | None, winograd: bool) -> None:
-        self._source, self._winograd = source, winograd
-        self.threads = threads = compiler.thread_count(threads)
-        self._graph = graph = source.graph(1)
+    def __init__(
+        self, source: Source, threads: int | None, winograd: bool, precision: str = "float32", tune: bool = False
+    ) -> None:
+        self.threads = compiler.thread_count(threads)
+        self._builder = builder = Builder(host(precision), self.threads, winograd, tune)
+        self.precision = "bf16" if "bf16" in builder.target.extensions else "float32"
+        self._source, self._graph_for = source, lru_cache(3)(source.graph)
+        self._graph = graph = self._graph_for(1)
         self.inputs: Mapping[str, TensorSpec] = {
             name: TensorSpec((None, *node.shape[1:]) if name in source.batched else node.shape, node.dtype)
             for name, node in zip(graph.input_names, graph.inputs, strict=True)
         }
-        self._sized = lru_cache(BATCH_SIZES_KEPT)(lambda size: compiler.build(source.graph(size), threads, winograd))
-        program = compiler.plan(graph, threads=threads, winograd=winograd)
+        self._sized = lru_cache(BATCH_SIZES_KEPT)(lambda size: builder.build(source.graph(size)))
+        program = builder.draft(graph)
         sample = rebatch(graph, 1) if program.arena_bytes > program.target.l2_bytes else None
         # `_executable` is for the graph as it is, or for one sample of a fixed batch that would not stay in cache.
-        self._executable = compiler.build(sample, threads, winograd) if sample else Executable(program)
-        self._whole = MicroBatched(graph, self._executable, threads, winograd) if sample else self._executable
+        self._executable = builder.build(sample) if sample else builder.build(graph, program)
+        self._whole = MicroBatched(graph, self._executable, builder) if sample else self._executable
 
     @cached_property
     def _pair(self) -> Graph | None:
         every_input = self._source.batched and self._source.batched == self.inputs.keys()
-        return independent_pair(self._source.graph) if every_input else None
+        return independent_pair(self._graph_for) if every_input else None
 
     @property
     def batchable(self) -> bool:
@@ -57,13 +62,13 @@ class Model:
 
     @cached_property
     def _any_batch(self) -> MicroBatched | None:
-        return MicroBatched(self._pair, self._executable, self.threads, self._winograd) if self._pair else None
+        return MicroBatched(self._pair, self._executable, self._builder) if self._pair else None
 
     @cached_property
     def outputs(self) -> Mapping[str, TensorSpec]:
         """A size that depends on the batch is None."""
         try:
-            other = self._source.graph(2) if self._source.batched else self._graph
+            other = self._graph_for(2) if self._source.batched else self._graph
         except TinsmithError:  # Some exports declare an open batch and then reshape to a batch of 1.
             other = self._graph
         return {
@@ -94,7 +99,8 @@ class Model:
         C names start with `prefix`, by default the file's stem. `target` defaults to this machine's. With `weights`,
         they go to that file instead of into the source. `ram_limit` is the most bytes that the context may take.
         """
-        program = compiler.plan(self._graph, resolve(target), self.threads, self._winograd, ram_limit)
+        chosen = self._builder.target_for(self._graph) if target is None else resolve(target)
+        program = compiler.plan(self._graph, chosen, self.threads, self._builder.winograd, ram_limit)
         write_library(lambda start, header: library(program, start, header, weights is not None), path, prefix, weights)
 
 
@@ -108,11 +114,21 @@ def load_graph(source: object, shapes: Shapes | None = None) -> Graph:
     return open_source(source, shapes).graph(1)
 
 
-def compile(source: object, shapes: Shapes | None = None, threads: int | None = 1, *, winograd: bool = True) -> Model:
+def compile(
+    source: object,
+    shapes: Shapes | None = None,
+    threads: int | None = 1,
+    *,
+    winograd: bool = True,
+    precision: str = "float32",
+    tune: bool = False,
+) -> Model:
     """Compile an ONNX path or `ModelProto`, a `torch.nn.Module`, or a function or model on Tensors.
 
     `shapes` gives the inputs' shapes, by name, where the source leaves them open. A first dimension of None is a batch
     of any size. `threads=None` uses every core that the process may. `winograd=False` keeps 3x3 convolutions direct:
     slower, but with smaller weights and rounding errors, and an infinity or NaN reaches only the outputs that read it.
+    `precision="bf16"` rounds the operands of products to bfloat16 if this CPU has instructions for it; the model's
+    `precision` says whether it has. `tune=True` times several register tiles for each product, once for a machine.
     """
-    return Model(open_source(source, shapes), threads, winograd)
+    return Model(open_source(source, shapes), threads, winograd, precision, tune)

@@ -1,15 +1,15 @@
 """Runs a batch of any size as micro-batches, for a model whose samples are independent."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tinsmith import compiler
+from tinsmith.builder import Builder
 from tinsmith.errors import TinsmithError
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
 from tinsmith.ir.ops.movement import VIEWS
-from tinsmith.lower.program import Program
 from tinsmith.passes.expand_composites import expand_composites
 from tinsmith.passes.rebatch import rebatch, same_function
 from tinsmith.runtime.executable import Executable
@@ -44,27 +44,29 @@ def independent_pair(graph: Callable[[int], Graph]) -> Graph | None:
     return pair if same_shapes and arithmetic(one) == arithmetic(alone) else None
 
 
-def plan_micro_batch(graph: Graph, winograd: bool) -> Program:
-    """The fewest samples that repay reading the weights, or more if they still fit in L2."""
+def build_micro_batch(graph: Graph, builder: Builder) -> Executable | None:
+    """The fewest samples that repay reading the weights, or more if they still fit in L2. None if that is one."""
+    builder = replace(builder, threads=1)
     for size, larger in zip(SIZES, (*SIZES[1:], 0), strict=True):
         resized = rebatch(graph, size)
         assert resized
-        program = compiler.plan(resized, threads=1, winograd=winograd)
+        program = builder.draft(resized)
         cache = program.target.l2_bytes
         repaid = program.weight_bytes <= cache or program.flops >= FLOPS_PER_WEIGHT_BYTE * program.weight_bytes
         if repaid and program.ram_bytes * larger > size * cache // 2:
             break
-    return program
+    assert resized
+    return builder.build(resized, program) if size > 1 else None
 
 
 class MicroBatched:
     """Whole micro-batches go first. The rows left over go one by one, so that nothing is padded."""
 
-    def __init__(self, graph: Graph, single: Executable, threads: int, winograd: bool) -> None:
+    def __init__(self, graph: Graph, single: Executable, builder: Builder) -> None:
         """`graph` is one that `rebatch` accepts, and `single` the same model for one sample."""
-        program = plan_micro_batch(graph, winograd)
-        self._single, self._rows = single, Slices(single, threads)
-        self._blocks = Slices(Executable(program), threads) if program.inputs[0].shape[0] > 1 else self._rows
+        several = build_micro_batch(graph, builder)
+        self._single, self._rows = single, Slices(single, builder.threads)
+        self._blocks = Slices(several, builder.threads) if several else self._rows
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         batch = len(arrays[0])

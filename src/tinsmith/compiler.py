@@ -9,6 +9,7 @@ from tinsmith.ir import Graph
 from tinsmith.ir.op import Placeholder
 from tinsmith.lower.band import fuse_bands
 from tinsmith.lower.fuse import fuse
+from tinsmith.lower.narrow import lower_narrow
 from tinsmith.lower.program import Program
 from tinsmith.lower.schedule import schedule
 from tinsmith.lower.select import select_kernels
@@ -23,12 +24,13 @@ from tinsmith.target import Target, host
 
 Stage = Callable[[Graph], Graph]
 
-PASSES: tuple[Stage, ...] = (expand_composites, simplify, sink_transposes, shorten_sums, fold_scales)
+PASSES: tuple[Stage, ...] = (expand_composites, simplify, sink_transposes, shorten_sums)
 
 
 def stages(target: Target, winograd: bool) -> list[Stage]:
     select = partial(select_kernels, target=target, allow_winograd=winograd)
-    return [*PASSES, select, fuse, partial(fuse_bands, target=target)]
+    narrow = partial(lower_narrow, target=target, allow_winograd=winograd)
+    return [*PASSES, narrow, fold_scales, select, fuse, partial(fuse_bands, target=target)]
 
 
 def thread_count(threads: int | None) -> int:
@@ -70,5 +72,5 @@ def plan_within(limit: int, graph: Graph, target: Target, threads: int, winograd
     raise InputError(f"The model needs {min(needs)} bytes of RAM on {target.name}, over the limit of {limit}.")
 
 
-def build(graph: Graph, threads: int | None = 1, winograd: bool = True) -> Executable:
-    return Executable(plan(graph, host(), threads, winograd))
+def build(graph: Graph, threads: int | None = 1, winograd: bool = True, precision: str = "float32") -> Executable:
+    return Executable(plan(graph, host(precision), threads, winograd))

@@ -3,10 +3,22 @@
 import platform
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from tinsmith.errors import InputError
 
 KIB = 1024
+
+
+Problem = tuple[int, ...]  # The sizes that a register tile is chosen for.
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Which tile each product takes, counting from the cheapest by the cost formula."""
+
+    ranks: tuple[tuple[Problem, int], ...] = ()
+    usual: int = 0
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,12 @@ class Target:
     l2_bytes: int = 512 * KIB
     memory_bytes_per_cycle: float = 6.0  # What one core streams from beyond its L2.
     has_threads: bool = True
+    extensions: frozenset[str] = frozenset()  # Of those in EXTENSIONS. With "bf16", float32 products round to it.
+    tuning: Tuning | None = None
+
+    @property
+    def full_name(self) -> str:
+        return "+".join([self.name, *sorted(self.extensions, reverse=True)])
 
     def frugal_forms(self) -> list["Target"]:
         """Itself, then forms whose plans tend to be slower and to need less RAM.
@@ -52,24 +70,53 @@ TARGETS = {
     )
 }
 ALIASES = {"x86-64": "x86-64-avx2"}
+# For each instruction set, its extensions and what NumPy or Linux calls them.
+EXTENSIONS = {
+    "avx2": {"vnni": "avx_vnni"},
+    "avx512": {"vnni": "avx512vnni", "bf16": "avx512_bf16"},
+    "neon": {"dotprod": "asimddp", "bf16": "bf16"},
+}
+PRECISIONS = ("float32", "bf16")
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 @cache
-def host() -> Target:
-    """The best target that this CPU runs."""
+def cpu_features() -> frozenset[str]:
+    """Those that NumPy detects on every system, and the newer ones that only Linux lists."""
     from numpy._core._multiarray_umath import __cpu_features__ as features  # type: ignore[import-not-found]
 
+    found = {name.lower() for name, present in features.items() if present}
+    if CPU_INFO.exists():
+        with CPU_INFO.open() as lines:
+            listed = next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
+        found |= {"avx_vnni", "avx512_bf16", "bf16"}.intersection(listed)
+    return frozenset(found)
+
+
+def host(precision: str = "float32") -> Target:
+    """The best target that this CPU runs. One without bf16 instructions stays with float32."""
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}.")
+    features = cpu_features()
     if platform.machine().lower() in ("aarch64", "arm64"):
-        return TARGETS["aarch64"]
-    if features.get("AVX512_SKX"):
-        return TARGETS["x86-64-avx512"]
-    return TARGETS["x86-64-avx2" if features.get("AVX2") and features.get("FMA3") else "generic"]
+        target = TARGETS["aarch64"]
+    elif "avx512_skx" in features:
+        target = TARGETS["x86-64-avx512"]
+    else:
+        target = TARGETS["x86-64-avx2" if {"avx2", "fma3"} <= features else "generic"]
+    present = {name for name, feature in EXTENSIONS.get(target.isa, {}).items() if feature in features}
+    return replace(target, extensions=frozenset(present if precision == "bf16" else present - {"bf16"}))
 
 
 def resolve(name: str | None) -> Target:
-    """None means this machine."""
+    """None means this machine. A name may end in extensions, as in `aarch64+dotprod`."""
     if name is None:
         return host()
-    if found := TARGETS.get(ALIASES.get(name.lower(), name.lower())):
-        return found
-    raise InputError(f"Unknown target {name!r}. Choose one of {', '.join([*ALIASES, *TARGETS])}.")
+    base, *extensions = name.lower().split("+")
+    found = TARGETS.get(ALIASES.get(base, base))
+    if found is None:
+        raise InputError(f"Unknown target {name!r}. Choose one of {', '.join([*ALIASES, *TARGETS])}.")
+    known = EXTENSIONS.get(found.isa, {})
+    if unknown := [extension for extension in extensions if extension not in known]:
+        raise InputError(f"{found.name} has no extension {unknown[0]!r}. It has: {', '.join(known) or 'none'}.")
+    return replace(found, extensions=frozenset(extensions))

@@ -14,6 +14,7 @@ from tinsmith.errors import InputError, ModelError, UnsupportedError
 from tinsmith.formats import graphs, package
 from tinsmith.ir import Graph, Op, build
 from tinsmith.ir.evaluate import evaluate
+from tinsmith.ir.op import LOWERED
 from tinsmith.ir.ops import make
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -63,8 +64,8 @@ def save_tiny(path):
 
 
 def test_every_portable_operation_has_a_stored_form():
-    assert {op for op, _, _ in graphs.FORMS.values()} == set(Op) - {Op.STRIDED, Op.KERNEL}
-    assert {node.op for node in every_operation().nodes} == set(Op) - {Op.STRIDED, Op.KERNEL}
+    assert {op for op, _, _ in graphs.FORMS.values()} == set(Op) - LOWERED
+    assert {node.op for node in every_operation().nodes} == set(Op) - LOWERED
 
 
 @pytest.mark.parametrize("frozen", [False, True])

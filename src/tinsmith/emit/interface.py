@@ -110,7 +110,7 @@ def header(
     return Template(c_file("library.h.in")).substitute(
         prefix=prefix,
         PREFIX=prefix.upper(),
-        target=program.target.name,
+        target=program.target.full_name,
         libraries="-lm" + " -pthread" * (program.threads > 1),
         constants="\n".join([*constants, *(argument.constant(prefix) for argument in given)]),
         declarations="\n\n".join(f"/* {entry.about} */\n{entry.signature(prefix)};" for entry in entries),

@@ -43,7 +43,7 @@ class Network:
                 self.functions[step.kernel] = kernels.generate(self._unit, step.kernel, note)
 
     def kernels(self) -> str:
-        return "\n".join([INCLUDES, kernels.prelude(self._unit.target), *self._unit.definitions])
+        return "\n".join([INCLUDES, kernels.prelude(self._unit), *self._unit.definitions])
 
     def table(self, name: str = "{}") -> str:
         """Defines `ts_steps` and `ts_run_steps`. It calls each kernel by `name.format(its own name)`."""

@@ -91,8 +91,14 @@ class Op(Enum):
     GELU = auto()  # True for the tanh approximation
 
     # Lowered graphs only.
+    MULTIPLY_ADD = auto()  # a, b, c
+    QUANTIZE = auto()  # x, low, high, zero; an integer DType. round(clamp(x, low, high)) + zero, NaN counting as low
+    BFLOAT_PAIR = auto()  # a, b. The float32 whose lower and upper halves are a and b as bfloat16
     STRIDED = auto()  # lower.view.View of the input's memory; its elements may overlap
     KERNEL = auto()  # lower.kernel.Call: one C function
+
+
+LOWERED = frozenset({Op.MULTIPLY_ADD, Op.QUANTIZE, Op.BFLOAT_PAIR, Op.STRIDED, Op.KERNEL})
 
 
 @dataclass(frozen=True)

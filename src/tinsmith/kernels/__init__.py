@@ -1,5 +1,6 @@
 """Turns kernel descriptions into C functions."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
@@ -9,7 +10,13 @@ from tinsmith.kernels import banded, blockwise, contract, indexed, rows, unpool,
 from tinsmith.kernels.writer import KERNEL_PARAMETERS, Function, Unit, Writer
 from tinsmith.lower import kernel as described
 from tinsmith.lower.blockwise import Blockwise
-from tinsmith.target import Target
+
+HEADERS = ("vector.h", "math.h", "pairs.h", "scalar.h")
+OPTIONAL_HEADERS = {
+    "narrow.h": "ts_(load_u?int|store_u?int|load_halves|quantize|bfloat|dot_)",
+    "dots.h": "ts_(dot_|load_halves)",
+}
+EXTENSION_USES = {"vnni": "ts_dot_(pairs|quads)", "dotprod": "ts_dot_signed_quads", "bf16": "ts_dot_bfloats"}
 
 
 def generate(unit: Unit, kernel: described.Kernel, comment: str) -> Function:
@@ -36,9 +43,11 @@ GENERATORS: dict[type[described.Kernel], Callable[[Writer, Unit, Any], int]] = {
 }
 
 
-def prelude(target: Target) -> str:
-    """What the generated functions are written in."""
-    headers = (
-        files(__name__).joinpath("c", name).read_text() for name in ("vector.h", "math.h", "pairs.h", "scalar.h")
-    )
-    return "\n".join([f"#define TS_ISA_{target.isa.upper()}\n#define TS_LANES {target.lanes}\n", *headers])
+def prelude(unit: Unit) -> str:
+    """What its functions are written in. An extension is named only if they use it, as an export then checks for it."""
+    code, target = "".join(unit.definitions), unit.target
+    optional = [name for name, uses in OPTIONAL_HEADERS.items() if re.search(uses, code)]
+    headers = (files(__name__).joinpath("c", name).read_text() for name in (*HEADERS, *optional))
+    extensions = [name for name in sorted(target.extensions) if re.search(EXTENSION_USES[name], code)]
+    defines = [f"ISA_{target.isa}", f"LANES {target.lanes}", *extensions]
+    return "\n".join(["".join(f"#define TS_{name.upper()}\n" for name in defines), *headers])

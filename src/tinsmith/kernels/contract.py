@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tinsmith.kernels.tile import Block, batch_offset, tile_function
+from tinsmith.kernels.scalars import stored_type
+from tinsmith.kernels.tile import Block, b_type, batch_offset, tile_function
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
 from tinsmith.lower.kernel import Contraction, Tile, extent
 from tinsmith.lower.tiles import even_parts, panel_parts
@@ -57,7 +58,7 @@ def each_width(c: Writer, panel: str, columns: int, width: int) -> Iterator[int]
 
 def prefetch_share(kernel: Contraction, tiles: int, target: Target) -> int:
     """While its tiles work on one packed panel, each requests its share of the next one."""
-    panel = 4 * kernel.panel_stride
+    panel = kernel.panel_bytes
     if not kernel.packed or tiles == 1 or panel * ceil_div(kernel.columns, kernel.tile.width) <= target.l1_bytes:
         return 0
     return ceil_div(panel, tiles)
@@ -78,7 +79,7 @@ def blocking(kernel: Contraction, target: Target) -> Blocking:
     tiles, panels = tile_count(tile, rows), ceil_div(kernel.columns, tile.width)
     row_step = next((abs(axis.a) for axis in reversed(kernel.rows) if axis.size > 1), depth)
     tile_bytes = 4 * tile.rows * (min(depth, 3 * row_step) if len(kernel.depth) > 1 else depth)
-    b_fits = 4 * depth * kernel.columns <= target.l2_bytes // 4
+    b_fits = kernel.arithmetic.b_bytes * depth * kernel.columns <= target.l2_bytes // 4
     fitting = max(8, (target.l1_bytes if b_fits else target.l2_bytes) // 2 // max(tile_bytes, 1))
     one = tile.rows * tile.width * depth
     others = extent(kernel.axes) // rows * panels
@@ -93,12 +94,13 @@ def panel_of(c: Writer, kernel: Contraction, batch: str, panel: str) -> None:
     first_a = total(batch_offset(kernel, [axis.a for axis in kernel.axes], batch), kernel.offsets[0])
     first_b = total(batch_offset(kernel, [axis.b for axis in kernel.axes], batch), kernel.offsets[1])
     c.line(f"const float *a = {total('(const float *)in[0]', first_a)};")
-    c.line(f"const float *b = {total('(const float *)in[1]', first_b, times(panel, kernel.panel_stride))};")
+    ctype = f"const {b_type(kernel)} *"
+    c.line(f"{ctype}b = {total(f'({ctype})in[1]', first_b, times(panel, kernel.panel_stride))};")
 
 
 def ahead(kernel: Contraction, share: int, index: str, start: int | str) -> str:
     position = index if start == 0 else f"{index} - {start}"
-    return total("(uintptr_t)b", times(position, share), 4 * kernel.panel_stride) if share else "0"
+    return total("(uintptr_t)b", times(position, share), kernel.panel_bytes) if share else "0"
 
 
 def write_contraction(c: Writer, unit: Unit, kernel: Contraction) -> int:
@@ -115,7 +117,8 @@ def write_contraction(c: Writer, unit: Unit, kernel: Contraction) -> int:
     with c.loop("panel", last, first) as panel:
         panel_of(c, kernel, batch, panel)
         column = times(panel, tile.width)
-        c.line(f"float *out = {total('(float *)output', batch_offset(kernel, strides, batch), column)};")
+        ctype = f"{stored_type(kernel.epilogue.dtype)} *"
+        c.line(f"{ctype}out = {total(f'({ctype})output', batch_offset(kernel, strides, batch), column)};")
         for width in each_width(c, panel, kernel.columns, tile.width):
 
             def call(height: int, row: str, index: str, width: int = width) -> str:

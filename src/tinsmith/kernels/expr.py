@@ -11,7 +11,7 @@ from tinsmith.ir.dtype import BOOL, FLOAT32, DType, Shape
 from tinsmith.ir.ops.elementwise import COMPARISONS
 from tinsmith.kernels import scalars
 from tinsmith.kernels.writer import Writer, times, total
-from tinsmith.lower.expr import Expr, Load, Term
+from tinsmith.lower.expr import NARROW, Expr, Load, Term
 from tinsmith.lower.view import row_major
 
 TRANSCENDENTAL = frozenset({Op.EXP, Op.SIGMOID, Op.SILU, Op.TANH, Op.ERF})  # Defined in c/math.h.
@@ -23,6 +23,9 @@ ON_VECTORS = {
     Op.RELU: "ts_at_least({0}, ts_splat(0))",
     Op.MAXIMUM: "ts_max({0}, {1})",
     Op.MINIMUM: "ts_min({0}, {1})",
+    Op.MULTIPLY_ADD: "ts_fma({0}, {1}, {2})",
+    Op.QUANTIZE: "ts_quantize({0}, {1}, {2}, {3})",
+    Op.BFLOAT_PAIR: "ts_bfloat_pair({0}, {1})",
 }
 
 
@@ -70,6 +73,10 @@ class Scalars:
         return scalars.apply(op, result, operand, arguments)
 
 
+def stored_name(dtype: DType) -> str:
+    return "mask" if dtype == BOOL else dtype.name
+
+
 @dataclass
 class Vectors:
     lanes: int
@@ -83,8 +90,8 @@ class Vectors:
         return f"ts_splat({scalars.literal(value, dtype)})"
 
     def load(self, place: Place, dtype: DType = FLOAT32) -> str:
-        if dtype == BOOL:
-            return f"ts_load_mask({place.pointer}, {place.stride}, {place.count})"
+        if dtype != FLOAT32:
+            return f"ts_load_{stored_name(dtype)}({place.pointer}, {place.stride}, {place.count})"
         if place.stride == 0 or place.count == 1:
             return f"ts_splat({place.base}[{place.index}])"
         if place.stride != 1:
@@ -93,8 +100,8 @@ class Vectors:
         return f"ts_load({place.pointer})" if whole else f"ts_load_part({place.pointer}, {place.count})"
 
     def store(self, place: Place, value: str, dtype: DType = FLOAT32) -> str:
-        if dtype == BOOL:
-            return f"ts_store_mask({place.pointer}, {place.stride}, {place.count}, {value});"
+        if dtype != FLOAT32:
+            return f"ts_store_{stored_name(dtype)}({place.pointer}, {place.stride}, {place.count}, {value});"
         if place.stride != 1 and place.count > 1:
             return f"ts_scatter({place.pointer}, {place.stride}, {place.count}, {value});"
         whole = place.count == self.lanes
@@ -106,6 +113,8 @@ class Vectors:
 
     def apply(self, op: Op, result: DType, operand: DType, arguments: Sequence[str]) -> str:
         first, last = arguments[0], arguments[-1]
+        if op is Op.CAST and operand in NARROW:
+            return first
         if op is Op.CAST:
             return f"TS_MASK({first} != 0.0f)" if result == BOOL else f"ts_select({first}, ts_splat(1), ts_splat(0))"
         if op is Op.WHERE:
@@ -136,12 +145,17 @@ def bind(c: Writer, formula: Expr, start: Callable[[Load], str]) -> dict[Load, s
     return pointers
 
 
-def clamp(term: Term, formula: Expr) -> str | None:
-    """The one instruction that does for a maximum or minimum with a known number."""
-    if term.op in (Op.MAXIMUM, Op.MINIMUM):
-        bound = formula.terms[term.arguments[1]]
-        if bound.op is Op.CONSTANT and not math.isnan(bound.value):
-            return "ts_at_least" if term.op is Op.MAXIMUM else "ts_at_most"
+def shortcut(term: Term, formula: Expr, stored: bool) -> str | None:
+    """Fewer instructions for a term whose last argument is a known number. A narrow store does its own rounding."""
+    known = formula.terms[term.arguments[-1]]
+    if known.op is not Op.CONSTANT:
+        return None
+    if term.op in (Op.MAXIMUM, Op.MINIMUM) and not math.isnan(known.value):
+        return "ts_at_least({0}, {1})" if term.op is Op.MAXIMUM else "ts_at_most({0}, {1})"
+    if term.op is Op.QUANTIZE and known.value == 0:
+        return (
+            "ts_clamp({0}, {1}, {2})" if stored and term is formula.terms[-1] else "ts_quantize_centred({0}, {1}, {2})"
+        )
     return None
 
 
@@ -154,7 +168,7 @@ class Cell:
     destination: Place | None = None
 
 
-def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) -> list[str]:
+def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect, stored: bool = False) -> list[str]:
     """Term by term across the cells, so that their dependency chains overlap. Returns each cell's value."""
     values: list[list[str]] = []
     on_vectors = isinstance(dialect, Vectors)
@@ -173,11 +187,14 @@ def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) 
             texts = [dialect.literal(term.value, term.dtype)] * len(cells)
         elif term.load:
             texts = [dialect.load(cell.locate(term.load), term.dtype) for cell in cells]
-        elif on_vectors and (function := clamp(term, formula)):
-            texts = [f"{function}({x}, {bound})" for x, bound in arguments]
+        elif on_vectors and (template := shortcut(term, formula, stored)):
+            texts = [template.format(*names) for names in arguments]
         else:
             source = formula.terms[term.arguments[-1]].dtype
             texts = [dialect.apply(term.op, term.dtype, source, names) for names in arguments]
+        if on_vectors and term.op is Op.CONSTANT:  # A shortcut may leave it unused.
+            values.append(texts)
+            continue
         names = {text: c.name("t") for text in dict.fromkeys(texts)}
         c.line(f"{dialect.type(term.dtype)} {', '.join(f'{name} = {text}' for text, name in names.items())};")
         values.append([names[text] for text in texts])
@@ -185,7 +202,7 @@ def evaluate(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) 
 
 
 def evaluate_and_store(c: Writer, formula: Expr, cells: Sequence[Cell], dialect: Dialect) -> None:
-    for cell, value in zip(cells, evaluate(c, formula, cells, dialect), strict=True):
+    for cell, value in zip(cells, evaluate(c, formula, cells, dialect, stored=True), strict=True):
         assert cell.destination
         c.line(dialect.store(cell.destination, value, formula.dtype))
 
@@ -194,8 +211,9 @@ def pixel_cells(
     c: Writer, epilogue: Expr, out: str, shape: Shape, at: Sequence[str], accumulators: Sequence[str], count: int
 ) -> list[Cell]:
     """Cells for neighbouring pixels of a row of the image at `out`, from `at`: (sample, y, x, channel)."""
+    ctype = f"{scalars.stored_type(epilogue.dtype)} *"
     pointers = bind(c, epilogue, lambda load: total(*map(times, at, load.view.strides), load.view.offset))
-    first = c.let("float *", "to", total(out, *map(times, at, row_major(shape))))
+    first = c.let(ctype, "to", total(f"({ctype}){out}", *map(times, at, row_major(shape))))
 
     def locate(x: int, load: Load) -> Place:
         return Place(pointers[load], str(x * load.view.strides[2]), load.view.strides[3], count)

@@ -33,6 +33,9 @@ FLOATS = {
     Op.SILU: "{0} / (1 + exp{f}(-{0}))",
     Op.MAXIMUM: "{0} > {1} || isnan({0}) ? {0} : {1}",
     Op.MINIMUM: "{0} < {1} || isnan({0}) ? {0} : {1}",
+    Op.MULTIPLY_ADD: "{0} * {1} + {2}",
+    Op.QUANTIZE: "nearbyintf(fminf(fmaxf({0}, {1}), {2})) + {3}",
+    Op.BFLOAT_PAIR: "TS_LANE(ts_bfloat_pair(ts_splat({0}), ts_splat({1})), 0)",
 }
 # Unsigned arithmetic wraps around; `wide` is the unsigned type to compute in.
 INTEGERS = {

@@ -8,16 +8,19 @@ from functools import partial
 
 from tinsmith.ir.dtype import Shape
 from tinsmith.kernels.expr import Cell, Place, Vectors, bind, evaluate_and_store, lane_counts
+from tinsmith.kernels.scalars import stored_type
 from tinsmith.kernels.writer import Unit, Writer, offset, times, total
+from tinsmith.lower.arithmetic import FLOAT16, Arithmetic
 from tinsmith.lower.expr import Load
 from tinsmith.lower.kernel import Axis, Contraction, extent
 from tinsmith.lower.view import ceil_div, coalesce
 
 # `a` points at the batch, `b` at the panel and `out` at the tile's first element. `ahead` is memory to prefetch.
 PARAMETERS = (
-    "const float *a, const float *b, float *out, const void *const *in, "
+    "const float *a, const {b} *b, {out} *out, const void *const *in, "
     "ptrdiff_t batch, ptrdiff_t row, ptrdiff_t column, uintptr_t ahead"
 )
+STORED_WORDS = {4: "float", 2: "uint16_t", 1: "int8_t"}  # By the bytes that B stores for a word of A.
 UNROLL = 4
 LONGEST_UNROLLED = 9
 CACHE_LINE = 64
@@ -36,6 +39,26 @@ class Block:
     @property
     def lanes_used(self) -> int:
         return self.columns * (1 + self.kernel.paired)
+
+
+def b_type(kernel: Contraction) -> str:
+    return STORED_WORDS[kernel.arithmetic.b_bytes]
+
+
+def splat_a(kernel: Contraction, element: str) -> str:
+    if kernel.arithmetic.is_integer:
+        return f"ts_splat_word(&{element})"
+    return f"ts_splat_pair(&{element})" if kernel.paired else f"ts_splat({element})"
+
+
+def load_b(arithmetic: Arithmetic, place: Place, vectors: Vectors) -> str:
+    if arithmetic.is_integer:
+        return f"ts_load_{'words' if arithmetic.b_bytes == 4 else 'int8_pairs'}({place.pointer})"
+    return f"ts_load_halves({place.pointer})" if arithmetic.b == FLOAT16 else vectors.load(place, arithmetic.b)
+
+
+def sum_type(kernel: Contraction) -> str:
+    return "mask" if kernel.arithmetic.is_integer else "vec"
 
 
 def batch_offset(kernel: Contraction, strides: Sequence[int], batch: str = "batch") -> str:
@@ -57,17 +80,19 @@ def row_offsets(c: Writer, block: Block, strides: Shape) -> list[tuple[str, int]
 
 def multiply(c: Writer, block: Block, vectors: Vectors, a: Sequence[str], b: str, start: int) -> None:
     """One step along the depth. The shorter side is loaded first and held, to need the fewest registers."""
-    counts = lane_counts(block.lanes_used, vectors.lanes)
-    counts = [vectors.lanes] * len(counts) if block.kernel.packed else counts
-    left = {f"a{r}": f"ts_splat{'_pair(&' if block.kernel.paired else '('}{element})" for r, element in enumerate(a)}
-    right = {f"b{v}": vectors.load(Place(b, str(start + v * vectors.lanes), 1, n)) for v, n in enumerate(counts)}
+    kernel, counts = block.kernel, lane_counts(block.lanes_used, vectors.lanes)
+    counts = [vectors.lanes] * len(counts) if kernel.packed else counts
+    places = (Place(b, str(start + v * vectors.lanes), 1, n) for v, n in enumerate(counts))
+    left = {f"a{r}": splat_a(kernel, element) for r, element in enumerate(a)}
+    right = {f"b{v}": load_b(kernel.arithmetic, place, vectors) for v, place in enumerate(places)}
+    ctype, instruction = sum_type(kernel), f"ts_{kernel.arithmetic.instruction}"
     held, passing = (right, left) if len(right) <= len(left) else (left, right)
     with c.block():
-        c.line(f"vec {', '.join(f'{name} = {value}' for name, value in held.items())};")
+        c.line(f"{ctype} {', '.join(f'{name} = {value}' for name, value in held.items())};")
         for name, value in passing.items():
             pairs = [sorted((name, other)) for other in held]
-            sums = (f"c{x[1:]}_{y[1:]} = ts_fma({x}, {y}, c{x[1:]}_{y[1:]});" for x, y in pairs)
-            c.line(f"vec {name} = {value}; {' '.join(sums)}")
+            sums = (f"c{x[1:]}_{y[1:]} = {instruction}({x}, {y}, c{x[1:]}_{y[1:]});" for x, y in pairs)
+            c.line(f"{ctype} {name} = {value}; {' '.join(sums)}")
 
 
 def accumulate(c: Writer, block: Block, vectors: Vectors) -> None:
@@ -94,7 +119,7 @@ def accumulate(c: Writer, block: Block, vectors: Vectors) -> None:
             # With a variable in each index, gcc would give every load an address register of its own, and spill them.
             step = total(outer_a, times(k, unroll * inner.a))
             here_a = {row: c.let("const float *", "left", total("a", row, step)) for row in dict(rows)}
-            here_b = c.let("const float *", "right", total("b", outer_b, times(k, unroll * inner.b)))
+            here_b = c.let(f"const {b_type(block.kernel)} *", "right", total("b", outer_b, times(k, unroll * inner.b)))
             for a, b in offsets:
                 multiply(c, block, vectors, [f"{here_a[row]}[{start + a}]" for row, start in rows], here_b, b)
 
@@ -127,7 +152,7 @@ def finish(c: Writer, block: Block, vectors: Vectors) -> None:
     cells = [
         Cell(
             partial(locate, r, v * vectors.lanes, n),
-            f"c{r}_{v}",
+            f"TS_CONVERT(c{r}_{v}, vec)" if kernel.arithmetic.is_integer else f"c{r}_{v}",
             Place("out", str(r * block.out_stride + v * vectors.lanes), 1, n),
         )
         for r in range(block.rows)
@@ -140,9 +165,10 @@ def tile_function(unit: Unit, block: Block) -> str:
     c, vectors = Writer(), Vectors(unit.target.lanes)
     width = ceil_div(block.lanes_used, vectors.lanes)
     for r in range(block.rows):
-        c.line(f"vec {', '.join(f'c{r}_{v} = ts_splat(0)' for v in range(width))};")
+        c.line(f"{sum_type(block.kernel)} {', '.join(f'c{r}_{v} = {{0}}' for v in range(width))};")
     accumulate(c, block, vectors)
     for r in range(block.rows if block.kernel.paired else 0):
         c.line(f"c{r}_0 = ts_add_pairs(c{r}_0, c{r}_{width - 1});")
     finish(c, block, vectors)
-    return unit.function(f"tile_{block.rows}x{block.columns}", PARAMETERS, c)
+    parameters = PARAMETERS.format(b=b_type(block.kernel), out=stored_type(block.kernel.epilogue.dtype))
+    return unit.function(f"tile_{block.rows}x{block.columns}", parameters, c)

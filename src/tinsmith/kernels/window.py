@@ -20,7 +20,7 @@ from tinsmith.target import Target
 # `image` points at the first channel of the first row of taps that is inside, and `filter` at that row of taps
 # for the same channel.
 PARAMETERS = (
-    "const float *image, const float *filter, float *out, const void *const *in, "
+    "const float *image, const float *filter, void *out, const void *const *in, "
     "ptrdiff_t taps, ptrdiff_t sample, ptrdiff_t y, ptrdiff_t channel"
 )
 COMBINE = {Op.CONV: "ts_fma({x}, {w}, {acc})", Op.SUM_POOL: "{acc} + {x}", Op.MAX_POOL: "ts_max({acc}, {x})"}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,15 +30,23 @@ def combination(c: Writer, coefficients: Sequence[float], values: Sequence[str])
     return c.let("vec", "t", text) if rest else text
 
 
-def transform_data(c: Writer, matrix: Array, values: Sequence[str]) -> list[str]:
+def whole_combination(c: Writer, coefficients: Sequence[float], values: Sequence[str]) -> str:
+    """The same on 16-bit integers."""
+    terms = sorted(((round(k), x) for k, x in zip(coefficients, values, strict=True) if k), key=lambda term: -term[0])
+    signed = (f"{'+' if k > 0 else '-'} {x}{f' * {abs(k)}' * (abs(k) != 1)}" for k, x in terms)
+    return c.let("ts_shorts", "t", " ".join(signed).removeprefix("+ "))
+
+
+def transform_data(c: Writer, matrix: Array, values: Sequence[str], whole: bool) -> list[str]:
     """The rows for opposite points p and -p are p * u + v and -p * u + v, with u on the odd inputs, v on the even."""
-    results = [combination(c, matrix[0], values)]
+    combine = whole_combination if whole else combination
+    results = [combine(c, matrix[0], values)]
     odd = np.arange(len(values)) % 2
     for row in matrix[1:-1:2]:
         point = row[-3]
-        u, v = combination(c, row * odd / point, values), combination(c, row * (1 - odd), values)
-        results += [combination(c, (sign * point, 1), (u, v)) for sign in (1, -1)]
-    return [*results, combination(c, matrix[-1], values)]
+        u, v = combine(c, row * odd / point, values), combine(c, row * (1 - odd), values)
+        results += [combine(c, (sign * point, 1), (u, v)) for sign in (1, -1)]
+    return [*results, combine(c, matrix[-1], values)]
 
 
 def transform_output(c: Writer, matrix: Array, values: Sequence[str]) -> list[str]:
@@ -53,7 +62,8 @@ def transform_output(c: Writer, matrix: Array, values: Sequence[str]) -> list[st
 def input_function(unit: Unit, patches: Patches, plane: int) -> str:
     """Transforms a range of patches. `output` points at the first of them."""
     c, vectors, start, stop = Writer(), Vectors(unit.target.lanes), "start", "stop"
-    (_, height, width, channels), side, matrix = patches.image, patches.m + 2, transforms(patches.m).data
+    (_, height, width, channels), side, whole = patches.image, patches.m + 2, patches.arithmetic.is_integer
+    matrix, ctype = transforms(patches.m, whole).data, "ts_shorts" if whole else "vec"
     c.line(f"static const float padding[{channels}] = {{0}};")
     with c.loop("patch", stop, start) as patch:
         sample, row, column = digits(patch, patches.grid)
@@ -65,16 +75,16 @@ def input_function(unit: Unit, patches: Patches, plane: int) -> str:
             c.line(f"int inside = (size_t)y < {height} && (size_t)x < {width};")
             c.line(f"pixels[i][j] = inside ? image + {pixel} : padding;")
         for channel, count in each_vector(c, channels, vectors.lanes):
-            c.line(f"vec half[{side}][{side}];")
+            c.line(f"{ctype} half[{side}][{side}];")
             for j in range(side):
-                values = [
-                    c.let("vec", "d", vectors.load(Place(f"pixels[{i}][{j}]", channel, 1, count))) for i in range(side)
-                ]
-                c.line(" ".join(f"half[{i}][{j}] = {x};" for i, x in enumerate(transform_data(c, matrix, values))))
+                places = (Place(f"pixels[{i}][{j}]", channel, 1, count) for i in range(side))
+                values = [c.let(ctype, "d", f"({ctype}){vectors.load(place)}") for place in places]
+                column_done = transform_data(c, matrix, values, whole)
+                c.line(" ".join(f"half[{i}][{j}] = {x};" for i, x in enumerate(column_done)))
             out = c.let("float *", "out", total("output", times(f"{patch} - start", patches.channel_stride), channel))
             for i in range(side):
-                for j, value in enumerate(transform_data(c, matrix, [f"half[{i}][{j}]" for j in range(side)])):
-                    c.line(f"ts_store({total(out, (i * side + j) * plane)}, {value});")
+                for j, value in enumerate(transform_data(c, matrix, [f"half[{i}][{j}]" for j in range(side)], whole)):
+                    c.line(f"ts_store({total(out, (i * side + j) * plane)}, (vec){value});")
     parameters = "const float *image, float *output, ptrdiff_t start, ptrdiff_t stop"
     return unit.function(f"winograd{patches.m}_transform", parameters, c)
 
@@ -91,7 +101,8 @@ def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
 def output_function(unit: Unit, kernel: WinogradProduct, columns: int) -> str:
     """Transforms one patch's products, for one panel, and stores those of its pixels that are inside the output."""
     c, vectors, patches = Writer(), Vectors(unit.target.lanes), kernel.patches
-    m, side, matrix, (height, width) = patches.m, patches.m + 2, transforms(patches.m).output, patches.output_size
+    m, side, (height, width) = patches.m, patches.m + 2, patches.output_size
+    matrix = transforms(m, patches.arithmetic.is_integer).output
     plane, shape = kernel.scratch_plane, (patches.image[0], height, width, kernel.columns)
     sample, row, column = digits("patch", patches.grid)
     top, left = c.let("ptrdiff_t", "y", times(row, m)), c.let("ptrdiff_t", "x", times(column, m))
@@ -111,7 +122,7 @@ def output_function(unit: Unit, kernel: WinogradProduct, columns: int) -> str:
             if always < m:
                 with c.block(f"if ({left} + {m} <= {width})"):
                     evaluate_and_store(c, kernel.epilogue, cells[always:], vectors)
-    parameters = "const float *products, float *output, const void *const *in, ptrdiff_t patch, ptrdiff_t column"
+    parameters = "const float *products, void *output, const void *const *in, ptrdiff_t patch, ptrdiff_t column"
     return unit.function(f"winograd{m}_output", parameters, c)
 
 
@@ -120,7 +131,8 @@ def write_panel(c: Writer, unit: Unit, kernel: WinogradProduct, panel: str, tile
     patches, tile, channels = kernel.patches, kernel.tile, kernel.patches.image[3]
     rows, depth = (Axis(patches.count, patches.channel_stride, 0),), (Axis(channels, 1, tile.width),)
     product = Contraction("", rows, range(1), depth, kernel.columns, tile, channels * tile.width, packed=True)
-    share = ceil_div(4 * product.panel_stride, kernel.block)
+    product = replace(product, arithmetic=patches.arithmetic)
+    share = ceil_div(product.panel_bytes, kernel.block)
     for columns in each_width(c, panel, kernel.columns, tile.width):
         with c.loop("point", patches.points) as point:
             c.line(f"const float *a = patches + {point} * {kernel.input_plane};")

@@ -16,8 +16,9 @@ SHORTEST_BAND = 4  # Neighbouring bands compute the rows they share twice.
 def banded(producer: Contraction, consumer: Sliding, producer_inputs: int, target: Target) -> Banded | None:
     _, height, width, channels = consumer.image
     by_pixel = producer.columns == channels and extent(producer.rows) == extent(producer.axes)
-    if not by_pixel or not producer.packed or producer.paired:
+    if not by_pixel or not producer.rows or not producer.packed or producer.paired:
         return None
+    target = producer.arithmetic.for_tiles(target)
     window, tile, run = consumer.window, producer.tile, even_run(producer.rows)
     # Each panel reads the band of the producer's input again, so that band shares L2 with the scratch.
     row_bytes = 4 * width * (tile.width + min(extent(producer.depth), max(abs(producer.rows[-1].a), 1) * 4))
@@ -32,6 +33,7 @@ def banded(producer: Contraction, consumer: Sliding, producer_inputs: int, targe
     tile = min(
         options, key=lambda new: tile_cycles(new, height * width, channels, depth, target.lanes, run % new.line > 0)
     )
+    tile = replace(tile, problem=producer.tile.problem)
     epilogue = consumer.epilogue.map_loads(lambda load: Load(load.operand + producer_inputs - 1, load.view))
     return Banded(replace(producer, tile=tile), replace(consumer, epilogue=epilogue), producer_inputs, band)
 

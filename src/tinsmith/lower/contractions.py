@@ -1,4 +1,4 @@
-"""States float32 matrix products and convolutions as `Contraction` kernels."""
+"""States matrix products and convolutions as `Contraction` kernels."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from tinsmith.ir import Node, Op, build
 from tinsmith.ir.dtype import Shape
 from tinsmith.ir.op import Window
 from tinsmith.lower import pack
+from tinsmith.lower.arithmetic import FLOAT, Arithmetic
 from tinsmith.lower.kernel import Axis, Contraction, call, extent
 from tinsmith.lower.tiles import tile_for, usual_width
 from tinsmith.lower.view import View, ceil_div, coalesce, peel, row_major
@@ -49,12 +50,11 @@ def pairs_up(inner: View, columns: int, target: Target) -> bool:
 
 def paired_product(name: str, a: Node, outer: View, inner: View, b: Node, row_axes: range, target: Target) -> Node:
     """As if B had twice the columns and half the depth."""
-    *batch, depth, columns = b.shape
+    depth, columns = b.shape[-2:]
     rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
     width = ceil_div(2 * columns, target.lanes) * target.lanes
     tile = tile_for(rows, 2 * columns, depth // 2, target, width)
-    interleaved = build.move_axis(build.reshape(b, (*batch, depth // 2, 2, columns)), -2, -1)
-    packed = pack.panels(build.reshape(interleaved, (*batch, depth // 2, 2 * columns)), width)
+    packed = pack.panels(pack.interleaved(b, 2), width)
     sizes, (strides,) = coalesce(inner.shape, [inner.strides])
     sizes, strides = (*sizes[:-1], sizes[-1] // 2), (*strides[:-1], 2)
     axes = tuple(map(Axis, outer.shape, outer.strides, View.dense(packed.shape).strides))
@@ -63,20 +63,54 @@ def paired_product(name: str, a: Node, outer: View, inner: View, b: Node, row_ax
     return call(kernel, [a, packed], kernel.shape)
 
 
+def width_for(name: str, b: Node, rows: Sequence[Axis], depth: int, target: Target) -> int:
+    """The panel width, or 0 if the tile is free to choose."""
+    shares = b.static and name == "matmul" and extent(rows) >= ROWS_THAT_SHARE_PACKING
+    return usual_width(b.shape[-1], depth, target) if shares and not target.tuning else 0
+
+
+def integer_product(
+    name: str, a: Node, outer: View, inner: View, b: Node, target: Target, arithmetic: Arithmetic
+) -> Node:
+    """As `product`. The depth ends in a run of adjacent elements, and it and every stride are whole words."""
+    group, target = arithmetic.group, arithmetic.for_tiles(target)
+    *batch, depth, columns = b.shape
+    row_axes = shared_axes([size == 1 for size in batch], outer.shape)
+    strides = [stride // group for stride in outer.strides]
+    rows = [Axis(outer.shape[axis], strides[axis], 0) for axis in row_axes]
+    tile = tile_for(rows, columns, depth // group, target, width_for(name, b, rows, depth // group, target))
+    packed = pack.panels(pack.interleaved(b, group), tile.width * group)
+    axes = tuple(map(Axis, outer.shape, strides, (stride // group for stride in View.dense(packed.shape).strides)))
+    sizes = (*inner.shape[:-1], inner.shape[-1] // group)
+    steps = (*(stride // group for stride in inner.strides[:-1]), 1)
+    depth_axes = tuple(map(Axis, sizes, steps, row_major((*sizes, tile.width))))
+    kernel = Contraction(name, axes, row_axes, depth_axes, columns, tile, tile.width * depth // group, packed=True)
+    return call(replace(kernel, offsets=(outer.offset // group, 0), arithmetic=arithmetic), [a, packed], kernel.shape)
+
+
 def product(
-    name: str, a: Node, outer: View, inner: View, b: Node, target: Target, depth_scale: Node | None = None
+    name: str,
+    a: Node,
+    outer: View,
+    inner: View,
+    b: Node,
+    target: Target,
+    arithmetic: Arithmetic = FLOAT,
+    depth_scale: Node | None = None,
 ) -> Node:
     """`outer` and `inner` walk A along the output's leading axes and along the depth.
 
     B is [*outer or 1, depth, columns]. It is multiplied by `depth_scale`, [*outer or 1, depth], after it is packed.
     """
+    if arithmetic.is_integer:
+        return integer_product(name, a, outer, inner, b, target, arithmetic)
     depth, columns = b.shape[-2:]
     batch = b.shape[:-2] if depth_scale is None else depth_scale.shape[:-1]
     row_axes = shared_axes([size == 1 for size in batch], outer.shape)
     rows = [Axis(outer.shape[axis], outer.strides[axis], 0) for axis in row_axes]
-    shares = b.static and name == "matmul" and extent(rows) >= ROWS_THAT_SHARE_PACKING
-    tile = tile_for(rows, columns, depth, target, usual_width(columns, depth, target) if shares else 0)
-    if depth_scale is None and extent(rows) >= ROWS_THAT_REPAY_PACKING and pairs_up(inner, columns, target):
+    tile = tile_for(rows, columns, depth, target, width_for(name, b, rows, depth, target))
+    plain = depth_scale is None and arithmetic == FLOAT
+    if plain and extent(rows) >= ROWS_THAT_REPAY_PACKING and pairs_up(inner, columns, target):
         return paired_product(name, a, outer, inner, b, row_axes, target)
 
     source, view = peel(b)
@@ -93,16 +127,26 @@ def product(
     steps = [view.strides[-2] * stride for stride in row_major(inner.shape)]
     depth_axes = tuple(map(Axis, inner.shape, inner.strides, steps))
     panel_stride = tile.width * (depth if packed else 1)
-    kernel = Contraction(name, axes, row_axes, depth_axes, columns, tile, panel_stride, packed)
+    kernel = Contraction(name, axes, row_axes, depth_axes, columns, tile, panel_stride, packed, arithmetic=arithmetic)
     return call(replace(kernel, offsets=(outer.offset, view.offset)), [a, source], kernel.shape)
 
 
-def matmul(node: Node, target: Target) -> Node:
-    a, b = node.inputs
+def in_whole_words(x: Node, axis: int, arithmetic: Arithmetic) -> Node:
+    """Integers, padded along the depth. B's padding is zero, so A's does not matter."""
+    missing = -x.shape[axis] % arithmetic.group if arithmetic.is_integer else 0
+    return build.pad(x, [(0, missing * (index == axis % x.rank)) for index in range(x.rank)])
+
+
+def matmul(node: Node, target: Target, arithmetic: Arithmetic = FLOAT) -> Node:
+    a, b = in_whole_words(node.inputs[0], -1, arithmetic), in_whole_words(node.inputs[1], -2, arithmetic)
     source, view = peel(a)
+    by_word = view.strides[-1] == 1 and not any(x % arithmetic.group for x in (*view.strides[:-1], view.offset))
+    if arithmetic.is_integer and not by_word:
+        source, view = a, View.dense(a.shape)
     outer = View(node.shape[:-1], view.strides[:-1], view.offset)
     inner = View(view.shape[-1:], view.strides[-1:])
-    return product("matmul", source, outer, inner, build.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])), target)
+    b = build.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return product("matmul", source, outer, inner, b, target, arithmetic)
 
 
 def by_packed(a: Node, panels: Node, columns: int, width: int, target: Target) -> Node:
@@ -125,20 +169,39 @@ def split_gate(node: Node) -> tuple[Node, Node | None]:
     return image, None
 
 
-def conv(node: Node, target: Target) -> Node:
-    window, groups, filter_ = node.attrs.window, node.attrs.groups, node.inputs[1]
-    image, gate = split_gate(node)
-    image = padded(image, window)
+def conv_by_rows(node: Node, target: Target, arithmetic: Arithmetic, fill: float) -> Node:
+    """For channels that do not fill words, such as red, green and blue: only each row of taps is padded to do so."""
+    window, (image, filter_) = node.attrs.window, node.inputs
+    extra = arithmetic.group + -(image.shape[-2] + sum(window.pads[-1])) % arithmetic.group
+    before, after = window.pads[-1]
+    image = padded(image, replace(window, pads=(*window.pads[:-1], (before, after + extra))), fill)
+    moves, taps = sliding_strides(image.shape, window)
+    rows = in_whole_words(build.reshape(filter_, (*window.kernel[:-1], -1, node.shape[-1])), -2, arithmetic)
+    outer, inner = View(node.shape[:-1], (row_major(image.shape)[0], *moves)), View(rows.shape[:-1], (*taps[:-1], 1))
+    b = build.with_rank(build.reshape(rows, (-1, node.shape[-1])), node.rank + 1)
+    return integer_product("conv", image, outer, inner, b, target, arithmetic)
+
+
+def conv(node: Node, target: Target, arithmetic: Arithmetic = FLOAT, fill: float = 0) -> Node:
+    """`fill` is what stands for zero in the image."""
+    window, groups, filter_ = node.attrs.window, node.attrs.groups, in_whole_words(node.inputs[1], -2, arithmetic)
+    image, gate = split_gate(node) if arithmetic == FLOAT else (node.inputs[0], None)
+    if filter_.shape != node.inputs[1].shape:
+        if (groups, window.dilations[-1], window.strides[-1] * image.shape[-1] % arithmetic.group) == (1, 1, 0):
+            return conv_by_rows(node, target, arithmetic, fill)
+        grouped = in_whole_words(build.reshape(image, (*image.shape[:-1], groups, -1)), -1, arithmetic)
+        image = build.reshape(grouped, (*image.shape[:-1], -1))
+    image = padded(image, window, fill)
     moves, taps = sliding_strides(image.shape, window)
     channels = filter_.shape[-2]
     outer = View((*node.shape[:-1], groups), (row_major(image.shape)[0], *moves, channels))
     inner = View(filter_.shape[:-1], (*taps, 1))
     by_group = build.move_axis(build.reshape(filter_, (-1, groups, filter_.shape[-1] // groups)), 1, 0)
     b = build.with_rank(by_group, node.rank + 2)
-    return build.reshape(product("conv", image, outer, inner, b, target, gate), node.shape)
+    return build.reshape(product("conv", image, outer, inner, b, target, arithmetic, gate), node.shape)
 
 
-def filter_gradient(node: Node, target: Target) -> Node:
+def filter_gradient(node: Node, target: Target, arithmetic: Arithmetic = FLOAT) -> Node:
     """The depth is every output pixel of the batch. Fixed groups of samples keep it in cache and feed the threads."""
     window, groups, grad = node.attrs.window, node.attrs.groups, node.inputs[1]
     image = padded(node.inputs[0], window)
@@ -149,6 +212,6 @@ def filter_gradient(node: Node, target: Target) -> Node:
     outer = View((parts, *node.shape[:-1], groups), (together * sample, *taps, 1, node.shape[-2]))
     inner = View((together, *grad.shape[1:-1]), (sample, *moves))
     b = build.reshape(grad, (parts, *[1] * (node.rank - 1), together * pixels, groups, -1))
-    partial = product("conv_filter_gradient", image, outer, inner, build.move_axis(b, -2, -3), target)
+    partial = product("conv_filter_gradient", image, outer, inner, build.move_axis(b, -2, -3), target, arithmetic)
     partial = build.reshape(partial, (parts, *node.shape))
     return build.reshape(partial if parts == 1 else build.reduce(Op.SUM, partial, 0), node.shape)

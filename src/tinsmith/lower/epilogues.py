@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tinsmith.ir import Graph, Node, Op
-from tinsmith.ir.dtype import FLOAT32
+from tinsmith.ir.dtype import BOOL, FLOAT32
 from tinsmith.ir.ops.elementwise import ELEMENTWISE
 from tinsmith.ir.ops.reduction import REDUCTIONS
 from tinsmith.lower.expr import runs_on_vectors
@@ -54,7 +54,7 @@ def grow(graph: Graph, anchor: Node, position: dict[Node, int], taken: set[Node]
         wanted.remove(node)
         nodes.append(node)
         escapes = any(user in wanted for earlier in nodes[:-1] for user in graph.users[earlier])
-        if not escapes and node.dtype == FLOAT32:
+        if not escapes and node.dtype != BOOL:
             kept = len(nodes)
         wanted.update(graph.users[node])
     last = nodes[kept - 1]

@@ -11,6 +11,8 @@ from tinsmith.ir import Op
 from tinsmith.ir.dtype import BOOL, FLOAT32, DType
 from tinsmith.lower.view import View
 
+NARROW = frozenset(map(np.dtype, ("i1", "u1", "i2")))
+
 
 @dataclass(frozen=True)
 class Load:
@@ -34,7 +36,11 @@ class Term:
 
 
 def runs_on_vectors(op: Op, dtype: DType, arguments: Sequence[DType]) -> bool:
-    """Vectors hold float32 values, or the masks that comparing them gives."""
+    """Vectors hold float32 values, narrow integers as such values, or the masks that comparing them gives."""
+    if dtype in NARROW:
+        return op in (Op.INPUT, Op.CONSTANT, Op.RESHAPE, Op.QUANTIZE)
+    if op is Op.CAST and arguments[0] in NARROW:
+        return dtype == FLOAT32
     on_masks = op in (Op.WHERE, Op.CAST, Op.AND, Op.OR, Op.XOR, Op.NOT)
     return dtype in (FLOAT32, BOOL) and all(kind == FLOAT32 or (kind == BOOL and on_masks) for kind in arguments)
 

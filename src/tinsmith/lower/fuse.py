@@ -136,7 +136,7 @@ class Fuser:
         else:
             operands = Operands([self.store(source) for source in anchor.inputs])
             kernel = replace(anchor.attrs.kernel, epilogue=operands.number(value.formula))
-        return operands.call(kernel, anchor, origins, epilogue.refusal)
+        return operands.call(kernel, replace(anchor, dtype=value.formula.dtype), origins, epilogue.refusal)
 
     def in_epilogue(self, node: Node, epilogue: Epilogue) -> Value:
         anchor = epilogue.nodes[0]

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from tinsmith.ir import Node, Op
 from tinsmith.ir.dtype import FLOAT32, DType, Shape
 from tinsmith.ir.op import Window
+from tinsmith.lower.arithmetic import FLOAT, Arithmetic
 from tinsmith.lower.expr import ACCUMULATOR, Expr, Load
 from tinsmith.lower.view import View, ceil_div
+from tinsmith.target import Problem
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ class Tile:
     rows: int
     width: int
     line: int
+    problem: Problem = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,7 @@ class Contraction(Accumulating):
     packed: bool
     offsets: tuple[int, int] = (0, 0)
     paired: bool = False  # Each step of `depth` stands for two, adjacent in A and interleaved in B's one panel.
+    arithmetic: Arithmetic = FLOAT  # Sizes and strides count its words.
 
     @property
     def kind(self) -> str:
@@ -167,12 +171,16 @@ class Contraction(Accumulating):
         return self.axes[self.row_axes.start : self.row_axes.stop]
 
     @property
+    def panel_bytes(self) -> int:
+        return self.panel_stride * self.arithmetic.b_bytes
+
+    @property
     def shape(self) -> Shape:
         return (*(axis.size for axis in self.axes), self.columns)
 
     @property
     def flops(self) -> int:
-        return 2 * extent(self.axes) * extent(self.depth) * (1 + self.paired) * self.columns
+        return 2 * extent(self.axes) * extent(self.depth) * (1 + self.paired) * self.arithmetic.group * self.columns
 
 
 @dataclass(frozen=True)
@@ -246,6 +254,7 @@ class Patches:
     pads: tuple[tuple[int, int], ...]
     m: int
     lanes: int
+    arithmetic: Arithmetic = FLOAT  # The image's channels count its words.
 
     @property
     def output_size(self) -> Shape:
@@ -300,7 +309,8 @@ class WinogradProduct(Accumulating):
 
     @property
     def flops(self) -> int:
-        return 2 * self.patches.points * self.patches.count * self.patches.image[3] * self.columns
+        patches = self.patches
+        return 2 * patches.points * patches.count * patches.image[3] * patches.arithmetic.group * self.columns
 
     @property
     def scratch_plane(self) -> int:

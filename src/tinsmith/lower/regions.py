@@ -20,7 +20,7 @@ def is_attention_product(node: Node) -> bool:
 
 
 def works_by_row(node: Node) -> bool:
-    if node.static or node.rank < 2 or node.dtype not in (FLOAT32, BOOL):
+    if node.static or node.rank < 2 or (node.dtype not in (FLOAT32, BOOL) and node.op is not Op.QUANTIZE):
         return False
     return (
         node.op in ELEMENTWISE

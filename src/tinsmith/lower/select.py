@@ -1,12 +1,14 @@
 """Picks the kernel for each operation that is not elementwise, a view or a reduction."""
 
 import math
+from collections.abc import Callable
 
 from tinsmith.ir import Graph, Node, Op
 from tinsmith.ir.dtype import FLOAT32
 from tinsmith.ir.ops.reduction import REDUCTIONS
 from tinsmith.ir.rewrite import rewrite
-from tinsmith.lower import contractions, reductions, transposed, windows, winograd
+from tinsmith.lower import bfloats, contractions, reductions, transposed, windows, winograd
+from tinsmith.lower.arithmetic import BFLOAT, FLOAT
 from tinsmith.lower.blockwise import fuse_rows
 from tinsmith.lower.kernel import Indexed, call
 from tinsmith.lower.regions import is_attention_product
@@ -25,6 +27,12 @@ def indexed(node: Node) -> Node:
 
 
 def select_round(graph: Graph, target: Target, allow_winograd: bool, *, first: bool) -> Graph:
+    rounds = "bf16" in target.extensions
+    rival = BFLOAT if rounds else FLOAT
+
+    def contraction(node: Node, in_floats: Callable[[Node, Target], Node]) -> Node:
+        return (bfloats.product(node, target) if rounds else None) or in_floats(node, target)
+
     def select(node: Node) -> Node | None:
         if node.static:
             return None
@@ -36,20 +44,20 @@ def select_round(graph: Graph, target: Target, allow_winograd: bool, *, first: b
                 return reductions.pool(node)
             case Op.MAX_POOL_GRADIENT:
                 return windows.unpool(node)
-            case Op.CONV if tuned and allow_winograd and (patches := winograd.choose(node, target)):
+            case Op.CONV if tuned and allow_winograd and (patches := winograd.choose(node, target, FLOAT, rival)):
                 return winograd.conv(node, patches, target)
             case Op.CONV:
-                return contractions.conv(node, target) if tuned else reductions.conv(node)
+                return contraction(node, contractions.conv) if tuned else reductions.conv(node)
             case Op.CONV_INPUT_GRADIENT:
                 return transposed.as_forward(node)
             case Op.CONV_FILTER_GRADIENT if tuned and not 1 < node.attrs.groups == node.shape[-1]:
-                return contractions.filter_gradient(node, target)
+                return contraction(node, contractions.filter_gradient)
             case Op.CONV_FILTER_GRADIENT:
                 return reductions.filter_gradient(node)
             case Op.MATMUL if tuned and first and is_attention_product(node):
                 return None
             case Op.MATMUL:
-                return contractions.matmul(node, target) if tuned else reductions.matmul(node)
+                return contraction(node, contractions.matmul) if tuned else reductions.matmul(node)
             case Op.GATHER | Op.SCATTER | Op.ARGMAX | Op.ARGSORT | Op.CUMSUM:
                 return indexed(node)
         return reductions.in_stages(node) if node.op in REDUCTIONS and not first else None

@@ -1,6 +1,7 @@
 """Chooses register tiles by a cost formula, in cycles of a core with two FMA pipes and two load ports."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from tinsmith.lower.kernel import Axis, Tile, extent
@@ -61,7 +62,10 @@ def even_run(rows: Sequence[Axis]) -> int:
 
 @cache
 def choose_tile(rows: int, run: int, columns: int, depth: int, target: Target, width: int = 0) -> tuple[Tile, float]:
-    """The cheapest tile and its cycles. It either stays within runs of evenly spaced rows or addresses each row."""
+    """The cheapest tile, or the one that tuning picks, and the cycles of the cheapest.
+
+    A tile either stays within runs of evenly spaced rows or addresses each row.
+    """
     options = [
         (tile, tile_cycles(tile, rows, columns, depth, target.lanes, scattered=line != run and tile.rows < rows))
         for line in dict.fromkeys((run, rows))
@@ -69,7 +73,10 @@ def choose_tile(rows: int, run: int, columns: int, depth: int, target: Target, w
         if width in (0, tile.width)
         if line == run or tile.rows == rows or tile.rows <= MOST_ROW_POINTERS
     ]
-    return min(options, key=lambda option: option[1])
+    options.sort(key=lambda option: option[1])
+    problem = (rows, run, columns, depth, width)
+    rank = dict(target.tuning.ranks).get(problem, target.tuning.usual) if target.tuning else 0
+    return replace(options[min(rank, len(options) - 1)][0], problem=problem), options[0][1]
 
 
 def usual_width(columns: int, depth: int, target: Target) -> int:

@@ -11,8 +11,10 @@ import numpy as np
 
 from tinsmith.ir import Node, build
 from tinsmith.ir.dtype import FLOAT32, Array
+from tinsmith.ir.evaluate import value_of
 from tinsmith.lower import pack
-from tinsmith.lower.kernel import Patches, WinogradInput, WinogradProduct, call
+from tinsmith.lower.arithmetic import FLOAT, Arithmetic
+from tinsmith.lower.kernel import Patches, Tile, WinogradInput, WinogradProduct, call
 from tinsmith.lower.tiles import choose_tile
 from tinsmith.lower.view import ceil_div
 from tinsmith.target import Target
@@ -20,6 +22,7 @@ from tinsmith.target import Target
 # Pairs of opposite points let the transforms share their even and odd halves. Points near 1 and its reciprocals keep
 # the coefficients, and so the rounding errors, small.
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # For integers: B and G are then whole, and A takes the fractions.
 TRANSFORM_CYCLES = {2: 80, 4: 260}  # For one vector of one patch, in either direction, its trip to memory included.
 WORTHWHILE = 0.92  # Winograd costs memory and accuracy, so it has to win clearly.
 FEWEST_TILES, MOST_TILES = 3, 8  # In a block: enough to repay streaming the weights, and few enough for L1.
@@ -34,9 +37,9 @@ class Transforms:
 
 
 @cache
-def transforms(m: int) -> Transforms:
+def transforms(m: int, whole: bool = False) -> Transforms:
     """Toom-Cook: G and A evaluate polynomials at the points and at infinity, and B holds Lagrange's basis."""
-    points = np.array(POINTS[m], np.float64)
+    points = np.array((WHOLE_POINTS if whole else POINTS)[m], np.float64)
     others = [np.delete(points, index) for index in range(len(points))]
     data = np.array([*(np.append(np.poly(rest)[::-1], 0) for rest in others), np.poly(points)[::-1]])
     scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
@@ -44,7 +47,24 @@ def transforms(m: int) -> Transforms:
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    return Transforms(data, evaluation(3) / np.array([*scales, 1])[:, None], evaluation(m).T)
+    divisors = np.array([*scales, 1])[:, None]
+    if whole:
+        return Transforms(data, evaluation(3), (evaluation(m) / divisors).T)
+    return Transforms(data, evaluation(3) / divisors, evaluation(m).T)
+
+
+def transformed(filter_: Node, patches: Patches) -> Node:
+    """[..., 9, anything] as [..., points, anything]."""
+    g = transforms(patches.m, patches.arithmetic.is_integer).filter
+    return build.matmul(build.constant(np.kron(g, g), FLOAT32), build.cast(filter_, FLOAT32))
+
+
+def sums_fit(filter_: Node, patches: Patches) -> bool:
+    """Whether int32 holds each point's products for any image whose values span 255 steps, zero among them."""
+    data = np.kron(*[transforms(patches.m, whole=True).data] * 2)
+    largest = 255 * np.maximum(data.clip(min=0).sum(axis=1), -data.clip(max=0).sum(axis=1))
+    weights = value_of(transformed(build.reshape(filter_, (9, -1)), patches)).reshape(-1, *filter_.shape[-2:])
+    return bool(np.all(largest * np.abs(weights).sum(axis=1).max(axis=1) < 0.99 * 2**31))
 
 
 def with_traffic(cycles: float, weights: int, target: Target) -> float:
@@ -53,34 +73,46 @@ def with_traffic(cycles: float, weights: int, target: Target) -> float:
     return max(cycles, streaming) + 0.3 * min(cycles, streaming)
 
 
+def tile_of(patches: Patches, columns: int, target: Target) -> tuple[Tile, float]:
+    return choose_tile(patches.count, patches.count, columns, patches.image[3], patches.arithmetic.for_tiles(target))
+
+
 def cycles(patches: Patches, columns: int, static: bool, target: Target) -> float:
     channels = patches.image[3]
-    products = patches.points * choose_tile(patches.count, patches.count, columns, channels, target)[1]
+    products = patches.points * tile_of(patches, columns, target)[1]
     vectors = ceil_div(channels, target.lanes) + ceil_div(columns, target.lanes)
     weights = patches.points * channels * columns
     repacking = 0 if static else 12 * weights / target.lanes
     return with_traffic(products, weights, target) + patches.count * vectors * TRANSFORM_CYCLES[patches.m] + repacking
 
 
-def choose(node: Node, target: Target) -> Patches | None:
-    """The cheapest F(m, 3) for a convolution, or None if the direct form is as good or the only one."""
+def choose(node: Node, target: Target, arithmetic: Arithmetic = FLOAT, rival: Arithmetic = FLOAT) -> Patches | None:
+    """The cheapest F(m, 3) for a convolution, or None if the direct form, by `rival`, is as good or the only one."""
     window, (image, filter_) = node.attrs.window, node.inputs
     if (window.kernel, window.strides, window.dilations, node.attrs.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
     if target.lanes == 1:  # Without vectors, the transforms and the larger weights never pay.
         return None
-    pixels, columns = math.prod(node.shape[:-1]), node.shape[-1]
-    direct = choose_tile(pixels, node.shape[2], columns, 9 * image.shape[-1], target)[1]
-    options = [Patches(image.shape, window.pads, m, target.lanes) for m in POINTS]
+    pixels, columns, (words, rest) = (
+        math.prod(node.shape[:-1]),
+        node.shape[-1],
+        divmod(image.shape[-1], arithmetic.group),
+    )
+    if rest:
+        return None
+    depth = 9 * ceil_div(image.shape[-1], rival.group)
+    direct = choose_tile(pixels, node.shape[2], columns, depth, rival.for_tiles(target))[1]
+    limit = WORTHWHILE * with_traffic(direct, depth * columns, target)
+    options = [Patches((*image.shape[:-1], words), window.pads, m, target.lanes, arithmetic) for m in POINTS]
     costs = {patches: cycles(patches, columns, filter_.static, target) for patches in options}
-    best = min(costs, key=costs.__getitem__)
-    return best if costs[best] < WORTHWHILE * with_traffic(direct, filter_.size, target) else None
+    worthwhile = (patches for patches in sorted(costs, key=costs.__getitem__) if costs[patches] < limit)
+    return next((patches for patches in worthwhile if not arithmetic.is_integer or sums_fit(filter_, patches)), None)
 
 
 def conv(node: Node, patches: Patches, target: Target) -> Node:
     image, filter_ = node.inputs
-    channels, columns = filter_.shape[-2:]
-    tile, _ = choose_tile(patches.count, patches.count, columns, channels, target)
+    channels, columns, group = patches.image[3], filter_.shape[-1], patches.arithmetic.group
+    tile, _ = tile_of(patches, columns, target)
     tiles = ceil_div(patches.count, tile.rows)
     # A block's transformed input is read once for each panel, so it should stay in L2 beside the passing weights.
     fitting = target.l2_bytes // 2 // (4 * patches.points * channels * tile.rows)
@@ -88,8 +120,10 @@ def conv(node: Node, patches: Patches, target: Target) -> Node:
     most = min(fitting, tiles // FEWEST_BLOCKS) if reads_image else max(fitting, 5)
     block = ceil_div(tiles, ceil_div(tiles, min(most, MOST_TILES)))
 
-    g = transforms(patches.m).filter
-    by_panel = pack.panels(build.reshape(filter_, (9 * channels, columns)), tile.width)
-    weights = build.matmul(build.constant(np.kron(g, g), FLOAT32), build.reshape(by_panel, (by_panel.shape[0], 9, -1)))
-    transformed = image if reads_image else call(WinogradInput(patches), [image], (patches.points, patches.plane))
-    return call(WinogradProduct(patches, columns, tile, block, reads_image), [transformed, weights], node.shape)
+    matrix = build.reshape(filter_, (-1, columns))
+    by_panel = pack.panels(pack.interleaved(matrix, group) if group > 1 else matrix, tile.width * group)
+    weights = build.cast(
+        transformed(build.reshape(by_panel, (by_panel.shape[0], 9, -1)), patches), patches.arithmetic.b
+    )
+    source = image if reads_image else call(WinogradInput(patches), [image], (patches.points, patches.plane))
+    return call(WinogradProduct(patches, columns, tile, block, reads_image), [source, weights], node.shape)

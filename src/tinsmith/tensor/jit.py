@@ -15,7 +15,9 @@ Result = TypeVar("Result")
 MAX_SIGNATURES = 64  # Beyond these the oldest is dropped, so that a varying Python argument cannot fill the memory.
 
 
-def jitted(function: Callable[..., Result], threads: int | None, names: object = None) -> Callable[..., Result]:
+def jitted(
+    function: Callable[..., Result], threads: int | None, names: object = None, precision: str = "float32"
+) -> Callable[..., Result]:
     """`names` is the object whose paths label tensors and layers, if not the function's variables and arguments."""
     replays: dict[Hashable, list[Replay]] = {}
 
@@ -35,7 +37,7 @@ def jitted(function: Callable[..., Result], threads: int | None, names: object =
         signature = tuple, ((tuple, positional), named)  # The tree of (args, kwargs).
         roots = [*tree.constants(signature), function] if names is None else [names]
         labels = {identity: path for root in roots for identity, path in paths(root).items()}
-        replay = Replay(record(function, signature, arguments, labels), count)
+        replay = Replay(record(function, signature, arguments, labels), count, precision)
         replays.setdefault(key, []).append(replay)
         if len(replays) > MAX_SIGNATURES:
             del replays[next(iter(replays))]
@@ -45,13 +47,18 @@ def jitted(function: Callable[..., Result], threads: int | None, names: object =
 
 
 @overload
-def jit(function: Callable[..., Result], *, threads: int | None = None) -> Callable[..., Result]: ...
+def jit(
+    function: Callable[..., Result], *, threads: int | None = None, precision: str = "float32"
+) -> Callable[..., Result]: ...
 @overload
-def jit(*, threads: int | None = None) -> Callable[[Callable[..., Result]], Callable[..., Result]]: ...
-def jit(function: Callable[..., Any] | None = None, *, threads: int | None = None) -> Any:
+def jit(
+    *, threads: int | None = None, precision: str = "float32"
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]: ...
+def jit(function: Callable[..., Any] | None = None, *, threads: int | None = None, precision: str = "float32") -> Any:
     """Compile `function`, with what it assigns and the gradients it leaves. `threads` overrides `Device.threads`.
 
     Its Python runs once for each combination of argument shapes and types, other arguments' values, and training
-    mode. NumPy arrays arrive in it as Tensors.
+    mode. NumPy arrays arrive in it as Tensors. `precision` is as for `tinsmith.compile`.
     """
-    return functools.partial(jitted, threads=threads) if function is None else jitted(function, threads)
+    decorate = functools.partial(jitted, threads=threads, precision=precision)
+    return decorate if function is None else decorate(function)

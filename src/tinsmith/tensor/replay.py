@@ -31,8 +31,8 @@ class Replay:
     on, at the price of one more compile.
     """
 
-    def __init__(self, effects: Effects, threads: int | None) -> None:
-        self.effects, self.threads = effects, threads
+    def __init__(self, effects: Effects, threads: int | None, precision: str) -> None:
+        self.effects, self.threads, self.precision = effects, threads, precision
         self.updated = [tensor for tensor, node in effects.state.items() if node.attrs.name in effects.graph.updates]
         self.trainable = [(tensor, tensor.trainable) for tensor in effects.state]
         self.grads_present = [place for place in effects.grads_read if not isinstance(place, int)]
@@ -46,7 +46,7 @@ class Replay:
         fixed = {tensor: tensor.value() for tensor in constants if tensor.buffer is None}
         bound = [tensor for tensor in state if tensor not in fixed]
         weights = {state[tensor]: build.parameter(array, state[tensor].attrs.name) for tensor, array in fixed.items()}
-        executable = compiler.build(replaced(graph, weights), threads=self.threads)
+        executable = compiler.build(replaced(graph, weights), self.threads, precision=self.precision)
         self.call = executable.bind({state[tensor].attrs.name: tensor.filled_buffer() for tensor in bound})
         self.fixed, self.bound = list(fixed.items()), bound
 

@@ -38,12 +38,13 @@ def train(
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: int = 1000,
     progress: bool = True,
+    precision: str = "float32",
 ) -> History:
     """Take `steps` steps, each on `BS` examples that `np.random` draws with replacement.
 
     `transform` maps each NumPy batch of `X` before the model sees it. `noloss` makes the same updates but reports
     nothing. A `checkpoint` file is written every so many steps and at the end; if it exists, the run goes on from it,
-    up to `steps` in all.
+    up to `steps` in all. `precision` is as for `tinsmith.compile`; the weights stay float32.
     """
     data.require_count(0, steps=steps)
     data.require_count(1, BS=BS, checkpoint_every=checkpoint_every)
@@ -54,7 +55,7 @@ def train(
     if first >= steps:
         return history
 
-    step = jitted(functools.partial(take_step, model, optimizer, lossfn, max_grad_norm), None, names=model)
+    step = jitted(functools.partial(take_step, model, optimizer, lossfn, max_grad_norm), None, model, precision)
     with progress_bar(first, steps, history, shown=progress) as advance:
         for done in range(first + 1, steps + 1):
             rows = np.random.randint(0, len(examples), BS)

@@ -27,8 +27,25 @@ static int ts_cpu_is_supported(void) {
     unsigned a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basic) != basic) return 0;
     if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || (b & wide) != wide) return 0;
+#if defined(TS_VNNI) && defined(TS_ISA_AVX512)
+    if (!(c >> 11 & 1)) return 0;
+#elif defined(TS_VNNI)
+    if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a >> 4 & 1)) return 0;
+#endif
+#if defined(TS_BF16)
+    if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a >> 5 & 1)) return 0;
+#endif
     __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0)); /* the registers that the operating system saves */
     return (a & registers) == registers;
+}
+#elif defined(TS_ISA_NEON) && defined(__linux__) && (defined(TS_DOTPROD) || defined(TS_BF16))
+#include <sys/auxv.h>
+
+static int ts_cpu_is_supported(void) {
+#if defined(TS_BF16)
+    if (!(getauxval(26 /* AT_HWCAP2 */) >> 14 & 1)) return 0;
+#endif
+    return getauxval(AT_HWCAP) >> 20 & 1; /* Every processor with bf16 has the dot product too. */
 }
 #else
 static int ts_cpu_is_supported(void) { return 1; }

@@ -28,6 +28,14 @@ def power(a: Array, b: Array) -> Any:
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
+def bfloat_pair(a: Array, b: Array) -> Any:
+    def rounded(x: Array) -> Any:
+        bits = x.view(np.uint32)
+        return np.where(np.isnan(x), np.uint32(0xFFFF), (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16)
+
+    return np.asarray(rounded(a) | rounded(b) << 16).view(np.float32)
+
+
 TABLE: dict[Op, tuple[str, Callable[..., Any]]] = {
     Op.NEG: (NUMBERS, np.negative),
     Op.ABS: (NUMBERS, np.abs),
@@ -62,9 +70,11 @@ TABLE: dict[Op, tuple[str, Callable[..., Any]]] = {
     Op.EQUAL: (ANY, np.equal),
     Op.LESS: (ANY, np.less),
     Op.LESS_EQUAL: (ANY, np.less_equal),
+    Op.MULTIPLY_ADD: (FLOATS, lambda a, b, c: a * b + c),
+    Op.BFLOAT_PAIR: (FLOATS, bfloat_pair),
 }
 COMPARISONS = frozenset({Op.EQUAL, Op.LESS, Op.LESS_EQUAL})
-ELEMENTWISE = frozenset({*TABLE, Op.WHERE, Op.CAST})
+ELEMENTWISE = frozenset({*TABLE, Op.WHERE, Op.CAST, Op.QUANTIZE})
 
 
 def _register(op: Op, kinds: str, function: Callable[..., Any]) -> None:
@@ -93,3 +103,8 @@ def where(_: None, condition: Array, a: Array, b: Array) -> Array:
 @primitive(Op.CAST, lambda dtype, x: (x.shape, dtype))
 def cast(dtype: DType, x: Array) -> Array:
     return x.astype(dtype)
+
+
+@primitive(Op.QUANTIZE, lambda dtype, *inputs: (broadcast_shapes([node.shape for node in inputs]), dtype))
+def quantize(dtype: DType, x: Array, low: Array, high: Array, zero: Array) -> Any:
+    return (np.rint(np.minimum(np.fmax(x, low), high)) + zero).astype(dtype)

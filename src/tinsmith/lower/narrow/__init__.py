@@ -1,0 +1,20 @@
+"""Finds the 8-bit and 16-bit arithmetic in a graph, which spells it with primitives, and gives it kernels."""
+
+from tinsmith.ir import Graph
+from tinsmith.ir.dtype import BOOL
+from tinsmith.ir.rewrite import rewrite
+from tinsmith.lower.narrow import float_products, quantizers
+from tinsmith.lower.narrow.operands import hoist_scales
+from tinsmith.lower.narrow.products import select_products
+from tinsmith.lower.narrow.requantize import fold_into_quantizers
+from tinsmith.passes import simplify
+from tinsmith.passes.sink_transposes import sink_transposes
+from tinsmith.target import Target
+
+
+def lower_narrow(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
+    if not any(node.dtype.itemsize <= 2 and node.dtype != BOOL for node in graph.nodes):
+        return graph
+    graph = sink_transposes(rewrite(graph, *float_products.RULES))
+    graph = rewrite(graph, *simplify.RULES, *quantizers.RULES, hoist_scales)
+    return fold_into_quantizers(select_products(graph, target, allow_winograd))

@@ -1,0 +1,95 @@
+"""Products in bfloat16: on the instructions where there are any, and on their plain C elsewhere."""
+
+import numpy as np
+import pytest
+from backends import IN_PROCESS, ROUNDING, assert_matches, run_on
+from problems import FAMILIES, Problems, many
+
+import tinsmith
+from tinsmith import Tensor, compiler, nn, target
+from tinsmith.errors import InputError
+from tinsmith.ir import Op, build
+from tinsmith.ir.ops import make
+
+
+def products(values):
+    p = Problems(0, special=False)
+    window = build.window((3, 2), (2, 1), pads=[(1, 1), (0, 1)])
+    image, filter_ = p.feed(values((3, 9, 8, 34))), build.parameter(values((3, 2, 17, 22)))
+    p.add(y := build.conv(image, filter_, window, groups=2))
+    p.add(make(Op.CONV_FILTER_GRADIENT, [image, p.feed(values(y.shape))], y.attrs))
+    p.add(build.matmul(p.feed(values((13, 33))), build.parameter(values((33, 40)))))
+    p.add(build.matmul(build.move_axis(p.feed(values((48, 7))), 0, 1), p.feed(values((48, 19)))))
+    return p.graph(), p.feeds
+
+
+@pytest.mark.parametrize("backend", ROUNDING)
+def test_operands_are_rounded_to_nearest_and_summed_in_float32(backend, tmp_path):
+    def values(nudge):
+        rng = np.random.default_rng(1)
+        return lambda shape: (rng.integers(-255, 256, shape) * (1 + nudge * rng.uniform(-1, 1, shape))).astype("f")
+
+    (graph, feeds), exact = products(values(2**-10)), products(values(0))
+    steps = [step for step in compiler.plan(graph, IN_PROCESS[backend]).steps if step.flops]
+    assert [step.kernel.arithmetic.instruction for step in steps] == ["dot_bfloats"] * 4
+    assert_matches(run_on(backend, graph, feeds, tmp_path), *exact, tolerance=1e-6)
+
+
+def test_every_family_stays_close(tmp_path):
+    graph, feeds = many(FAMILIES, seed=4, count=4, special=False)
+    assert_matches(run_on("wide-bf16", graph, feeds, tmp_path, winograd=True), graph, feeds, tolerance=0.03)
+
+
+def test_nan_and_infinity_pass(tmp_path):
+    p = Problems(0)
+    a = np.ones((4, 16), np.float32)
+    a[0, 3], a[1, 12], a[2, 0] = np.nan, np.inf, -np.inf
+    p.add(build.matmul(p.feed(a), build.parameter(np.ones((16, 5), np.float32))))
+    assert_matches(run_on("wide-bf16", p.graph(), p.feeds, tmp_path), p.graph(), p.feeds)
+
+
+@pytest.fixture
+def plain_c_for_bf16(monkeypatch):
+    def host(precision="float32"):
+        return IN_PROCESS["wide-bf16"] if precision == "bf16" else target.host(precision)
+
+    monkeypatch.setattr("tinsmith.compiler.host", host)
+    monkeypatch.setattr("tinsmith.api.host", host)
+
+
+def test_compile_rounds_only_when_asked(plain_c_for_bf16):
+    w, x = Tensor(np.eye(32, dtype=np.float32)), np.full((2, 32), 1 + 2**-12, np.float32)
+    models = [tinsmith.compile(lambda x: x @ w, {"x": x.shape}, **options) for options in ({}, {"precision": "bf16"})]
+    assert [(model.precision, model.run({"x": x})["output"][0, 0]) for model in models] == [
+        ("float32", x[0, 0]),
+        ("bf16", 1),
+    ]
+
+
+def test_training_follows_float32(plain_c_for_bf16):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((256, 32), np.float32)
+    labels, losses = (x @ rng.standard_normal((32, 16))).argmax(1), []
+    for precision in ("float32", "bf16"):
+        Tensor.manual_seed(0)
+        np.random.seed(0)
+        model = nn.Linear(32, 16)
+        optimizer = nn.optim.Adam(nn.state.get_parameters(model), lr=0.05)
+        losses.append(
+            tinsmith.train.train(model, x, labels, optimizer, 60, 64, progress=False, precision=precision).losses
+        )
+    assert losses[0] != losses[1] and losses[1][-1] < losses[1][0] / 4
+    np.testing.assert_allclose(*losses, rtol=0.02)
+
+
+def test_a_processor_without_bf16_stays_with_float32(monkeypatch):
+    features = target.cpu_features() - {"bf16", "avx512_bf16"}
+    monkeypatch.setattr(target, "cpu_features", lambda: features)
+    assert tinsmith.compile(lambda x: x + 1, {"x": (2,)}, precision="bf16").precision == "float32"
+
+
+def test_an_unknown_precision_or_extension_is_named():
+    with pytest.raises(InputError, match="'float32' or 'bf16', not 'half'"):
+        tinsmith.compile(lambda x: x + 1, {"x": (2,)}, precision="half")
+    with pytest.raises(InputError, match=r"no extension 'bf16'\. It has: vnni"):
+        target.resolve("x86-64+bf16")

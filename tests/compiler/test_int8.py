@@ -1,0 +1,184 @@
+"""Integer and narrow-weight kernels against the NumPy evaluator, bit for bit."""
+
+import subprocess
+
+import emulators
+import numpy as np
+import pytest
+from backends import BACKENDS, EXTENDED, IN_PROCESS, assert_matches, run_on
+from problems import Problems, many
+from quantized_problems import QUANTIZED, activation, inverted_residual, requantized, weights
+
+from tinsmith import compiler
+from tinsmith.emit.apps.standalone import pipe_program, wasm_module
+from tinsmith.emit.library import library
+from tinsmith.ir import Graph, build
+from tinsmith.ir.dtype import FLOAT32
+from tinsmith.ir.evaluate import evaluate
+from tinsmith.ir.quantization import dequantize, quantize
+from tinsmith.runtime import cross
+from tinsmith.runtime.toolchain import zig
+from tinsmith.target import KIB, TARGETS, resolve
+
+SAME = build.window((3, 3), pads=[(1, 1)] * 2)
+
+
+def assert_exact(outputs, graph, feeds):
+    for got, (name, expected) in zip(outputs, evaluate(graph, feeds).items(), strict=True):
+        np.testing.assert_array_equal(got, expected, name, strict=True)
+
+
+def source_for(graph, target, winograd=True):
+    return "".join(library(compiler.plan(graph, resolve(target), winograd=winograd), external_weights=True).source)
+
+
+@pytest.mark.parametrize("family", QUANTIZED, ids=lambda family: family.__name__)
+def test_a_family_matches_the_evaluator(family, tmp_path):
+    graph, feeds = many([family], seed=1, count=16)
+    assert_exact(run_on("host", graph, feeds, tmp_path, winograd=True), graph, feeds)
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, *EXTENDED])
+def test_every_family_matches_on_each_backend(backend, tmp_path):
+    graph, feeds = many(QUANTIZED, seed=[2, len(backend)], count=4)
+    assert_exact(run_on(backend, graph, feeds, tmp_path), graph, feeds)
+
+
+def test_wasm_matches():
+    pytest.importorskip("wasmtime")
+    graph, feeds = many(QUANTIZED, seed=3, count=3)
+    program = compiler.plan(graph, TARGETS["wasm32"])
+    module = cross.wasm(wasm_module(program), program.target)
+    status, outputs = emulators.run_wasm(module, program, list(feeds.values()))
+    assert status == 0
+    assert_exact(outputs, graph, feeds)
+
+
+@pytest.mark.parametrize("form", ["libnet.a", "net.c"])
+def test_cortex_m_matches(form, tmp_path):
+    emulators.need_boards()
+    graph, feeds = many(QUANTIZED, seed=4, count=2)
+    program = compiler.plan(graph, TARGETS["cortex-m4"])
+    written = library(program)
+    source = "".join(written.source)
+    (tmp_path / "net.h").write_text(written.header)
+    (tmp_path / form).write_bytes(
+        source.encode() if form == "net.c" else cross.static_library([source], program.target)
+    )
+    linked = emulators.link_firmware(tmp_path, program, form, flash=4096 * KIB, ram=4096 * KIB)
+    assert (linked.returncode, linked.stderr) == (0, "")
+    assert_exact(emulators.run_firmware(tmp_path, program, list(feeds.values())), graph, feeds)
+
+
+@pytest.mark.parametrize("compiler_", ["zig", "gcc"])
+@pytest.mark.parametrize("target", ["x86-64-avx2+vnni", "x86-64-avx512+vnni+bf16"])
+def test_x86_extensions_assemble(target, compiler_, tmp_path):
+    if compiler_ == "gcc" and IN_PROCESS["host"].isa[:3] != "avx":
+        pytest.skip("needs gcc for x86-64")
+    command = [zig(), "cc", "-target", "x86_64-linux-gnu"] if compiler_ == "zig" else [emulators.need("gcc", "gcc")]
+    p = Problems(5)
+    p.add(inverted_residual(p))
+    p.add(build.conv(activation(p, 1, 56, 56, 64), weights(p, 3, 3, 64, 128), SAME))
+    p.add(
+        build.matmul(
+            activation(p, 8, 32), dequantize(build.parameter(np.ones((32, 32), np.int8)), build.constant(2, FLOAT32))
+        )
+    )
+    p.add(build.matmul(p.data(8, 32), p.data(32, 32)))
+    (tmp_path / "net.c").write_text(source_for(p.graph(), target))
+    subprocess.run(
+        [*command, "-O2", "-Wall", "-Wextra", "-Werror", "-c", "net.c", "-o", "net.o"], cwd=tmp_path, check=True
+    )
+    listing = subprocess.check_output([emulators.need("objdump", "binutils"), "-d", "net.o"], cwd=tmp_path, text=True)
+    assert all(name in listing for name in ["vpdpbusd", "vpdpwssd", *["vdpbf16ps"] * ("bf16" in target)])
+
+
+def test_a_program_refuses_a_processor_without_its_extension(tmp_path):
+    graph, feeds = many([inverted_residual], seed=6, count=3)
+    program = compiler.plan(graph, resolve("aarch64+dotprod"))
+    (tmp_path / "net").write_bytes(cross.executable(pipe_program(program), program.target))
+    (tmp_path / "net").chmod(0o700)
+    data = emulators.joined(feeds.values())
+    new, old = (
+        subprocess.run([*emulators.qemu_aarch64(), "-cpu", cpu, tmp_path / "net"], input=data, capture_output=True)
+        for cpu in ("cortex-a76", "cortex-a72")
+    )
+    assert_exact(emulators.split(new.stdout, program.outputs), graph, feeds)
+    assert old.returncode == 1 and b"aarch64" in old.stderr
+
+
+def test_a_float_export_asks_for_no_extension():
+    x = build.placeholder("x", (8, 32))
+    assert "#define TS_VNNI\n" not in source_for(
+        Graph((x,), {"y": build.matmul(x, -build.move_axis(x, 0, 1))}), "x86-64-avx2+vnni"
+    )
+
+
+@pytest.mark.parametrize("backend", ["host", "wide-vnni"])
+def test_extreme_values_do_not_saturate(backend, tmp_path):
+    """255 * -128 twice over is past 16 bits. The convolutions are past 32 bits under F(4, 3), and must not take it."""
+    p, one = Problems(0), build.constant(1, FLOAT32)
+    stripes = np.tile(np.array([255, 0, 0, 255], np.uint8)[:, None], (1, 28, 7, 256))
+    for x in (np.full((1, 28, 28, 256), 255, np.uint8), stripes):
+        filter_ = dequantize(build.parameter(np.full((3, 3, 256, 64), -128, np.int8)), one)
+        p.add(build.conv(dequantize(p.feed(x), one), filter_, SAME))
+    matrix = dequantize(build.parameter(np.full((512, 16), -128, np.int8)), one)
+    p.add(build.matmul(dequantize(p.feed(np.full((40, 512), 255, np.uint8)), one), matrix))
+    assert "winograd4_conv" not in [step.kind for step in compiler.plan(p.graph(), IN_PROCESS[backend]).steps]
+    assert_matches(run_on(backend, p.graph(), p.feeds, tmp_path, winograd=True), p.graph(), p.feeds, 1e-6)
+
+
+@pytest.mark.parametrize("backend", ["x86-64-avx2", "wide-vnni"])
+def test_winograd_runs_in_integers(backend, tmp_path):
+    p = Problems(7)
+    for size, channels in [(55, 64), (21, 34), (6, 256)]:
+        p.add(
+            build.conv(
+                activation(p, 1, size, size + 1, channels), weights(p, 3, 3, channels, 128 if size > 50 else 70), SAME
+            )
+        )
+    steps = compiler.plan(p.graph(), IN_PROCESS[backend]).steps
+    products = [step.kernel.patches for step in steps if step.kind.endswith("_conv")]
+    assert all(patches.arithmetic.is_integer for patches in products)
+    assert {patches.m for patches in products} == ({2, 4} if backend == "x86-64-avx2" else {4})
+    assert_matches(run_on(backend, p.graph(), p.feeds, tmp_path, winograd=True), p.graph(), p.feeds, 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        ("x86-64-avx2", "pairs"),
+        ("x86-64-avx512+vnni", "quads"),
+        ("aarch64+dotprod", "signed_quads"),
+        ("cortex-m4", "pairs"),
+    ],
+)
+def test_layers_stay_in_integers_with_requantisation_in_the_epilogue(target, instruction):
+    p, one = Problems(8), build.constant(1 / 64, FLOAT32)
+    x = requantized(p, p.data(40, 32), 1 / 16)
+    for _ in range(3):
+        matrix = dequantize(build.parameter(p.rng.integers(-127, 128, (32, 32), np.int8)), one)
+        x = requantized(
+            p, build.elementwise(build.Op.RELU, build.matmul(x, matrix) + build.parameter(p.values(32))), 1 / 4
+        )
+    p.add(x)
+    first, *layers = compiler.plan(p.graph(), resolve(target)).steps
+    assert first.kind == "map" and [step.kernel.arithmetic.instruction for step in layers] == [f"dot_{instruction}"] * 3
+    assert [step.fused for step in layers[:2]] == [("multiply_add", "quantize")] * 2
+
+
+def test_narrow_weights_stay_narrow_where_that_is_asked_for_or_faster():
+    def weight_bytes(rows, **options):
+        x, stored = build.placeholder("x", (rows, 256)), build.parameter(np.ones((256, 192), np.int8))
+        graph = Graph((x,), {"y": build.matmul(x, dequantize(stored, build.constant(0.1, FLOAT32)))})
+        return compiler.plan(graph, **options).weight_bytes // stored.size
+
+    assert (weight_bytes(1), weight_bytes(128), weight_bytes(128, winograd=False)) == (1, 4, 1)
+    assert weight_bytes(128, target=TARGETS["cortex-m4"]) == 1
+
+
+def test_nan_and_infinity_quantise_to_the_ends():
+    x = build.placeholder("x", (21,))
+    q = quantize(x, build.constant(0.5, FLOAT32), build.constant(3, np.uint8), np.dtype(np.uint8))
+    values = np.tile(np.array([np.nan, np.inf, -np.inf, 0.25, 0.75, -1.25, 1e30], np.float32), 3)
+    assert compiler.build(Graph((x,), {"q": q})).run([values])[0].tolist() == [0, 255, 0, 3, 5, 1, 255] * 3
