@@ -112,10 +112,20 @@ def test_no_winograd_reaches_the_compiler(checkpoint):
     assert not any("winograd" in kernel["kind"] for kernel in without)
 
 
-def test_profile_times_each_kernel():
-    times = [kernel["ms"] for kernel in json.loads(succeed("inspect", *DENSE, "--profile", "--json"))["kernels"]]
-    assert min(times) >= 0
+def test_profile_sets_each_kernel_against_the_machine():
+    report = json.loads(succeed("inspect", *DENSE, "--profile", "--json", "--threads", "2"))
+    assert sum(kernel["share"] for kernel in report["kernels"]) == pytest.approx(1)
+    for kernel in report["kernels"]:
+        compute = 1e3 * kernel["flops"] / report["peaks"]["fma"]
+        memory = 1e3 * kernel["bytes"] / max(report["bandwidths"].values())
+        assert kernel["ms"] > 0 and kernel["limit_ms"] >= 0.999 * max(compute, memory) > 0
+        assert (kernel["bound"] == "compute") == (kernel["limit_ms"] == pytest.approx(compute))
     assert "GFLOP/s" in succeed("inspect", *DENSE, "--profile")
+
+
+def test_tune_and_precision_are_taken_by_the_commands():
+    assert "dense.onnx" in succeed("bench", *DENSE, "--tune", "--precision", "bf16", "--seconds", "0.05")
+    assert "net_run" in succeed("export", *DENSE, "--tune")
 
 
 def test_bench_has_a_row_for_each_model():

@@ -52,7 +52,7 @@ def channels_first_network(p):
 def test_each_pass_keeps_the_results(seed):
     original, feeds = many([*FAMILIES, *[channels_first_network] * 4], seed, count=2)
     graph = original
-    for stage in compiler.PASSES:
+    for stage in (*compiler.PASSES, fold_scales):
         graph = stage(graph)
         verify(graph)
         assert_matches(list(evaluate(graph, feeds).values()), original, feeds)

@@ -8,7 +8,7 @@ from tinsmith.grad.reverse import GRADIENTS
 from tinsmith.ir import Op, build
 from tinsmith.ir.evaluate import values_of
 from tinsmith.ir.graph import topological
-from tinsmith.ir.op import Convolution
+from tinsmith.ir.op import LOWERED, Convolution
 from tinsmith.ir.ops import make
 
 ROWS = build.constant([2, 0, 2, -1, -3], np.int64)
@@ -41,7 +41,7 @@ def test_against_central_differences(name):
 
 
 def test_every_operation_from_floats_to_floats_has_a_rule():
-    leaves_and_lowered = {Op.INPUT, Op.PARAMETER, Op.CONSTANT, Op.KERNEL, Op.STRIDED}
+    leaves_and_lowered = {Op.INPUT, Op.PARAMETER, Op.CONSTANT, *LOWERED}
     discrete = {Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT, Op.ARGMAX, Op.ARGSORT}
     comparisons = {Op.EQUAL, Op.LESS, Op.LESS_EQUAL}
     assert set(Op) - set(GRADIENTS) == leaves_and_lowered | discrete | comparisons | {Op.MAX_POOL_GRADIENT}

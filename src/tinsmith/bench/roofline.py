@@ -27,7 +27,7 @@ from tinsmith.target import Target
 
 ROUNDS = 21
 CHAINS = 12  # Independent sums: enough to hide the latency of two pipes.
-TURNS = 200_000
+TURNS = 1_000_000
 SMALLEST_BLOCK, LARGEST_BLOCK, LEAST_READ = 1 << 14, 1 << 28, 1 << 25  # bytes
 PROBE = "const float *x, float *out, ptrdiff_t count, ptrdiff_t repeats"
 
@@ -104,8 +104,10 @@ def measure(executable: Executable, arrays: Sequence[Array]) -> Roofline:
     memory[:] = 0  # Untouched pages would all be the same one.
 
     def run(probe: Callable[..., None], share: int, count: int, repeats: int, thread: int) -> float:
+        source, result = memory[thread * share :].ctypes.data, out[64 * thread :].ctypes.data
+        probe(source, result, count, 1)  # Wakes the core, and fills its caches.
         start = time.perf_counter()
-        probe(memory[thread * share :].ctypes.data, out[64 * thread :].ctypes.data, count, repeats)
+        probe(source, result, count, repeats)
         return count * repeats / (time.perf_counter() - start)
 
     with ThreadPoolExecutor(threads) as pool:

@@ -55,6 +55,8 @@ def bench(
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
+    precision: options.Precision = "float32",
+    tune: options.Tune = False,
     json: options.Json = False,
 ) -> None:
     """Time models in turns on made-up inputs, or measure the latency of text and Core ML packages."""
@@ -62,7 +64,9 @@ def bench(
     counted |= {"plot": plot, "text": text, "tasks": tasks}
     counted = {name: value for name, value in counted.items() if value is not None}
     reasons = [*(f"--{name.replace('_', '-')}" for name in counted), *filter(latency.is_coreml, models)]
-    timed = seconds is not None or producers or workers or batch
+    if (tune or precision != "float32") and (reasons or producers):
+        raise InputError(f"--tune and --precision do not go with {reasons[0] if reasons else '--producers'}.")
+    timed = seconds is not None or producers or workers or batch or tune or precision != "float32"
     if reasons and timed:
         raise InputError(f"{reasons[0]} does not go with --seconds, --producers, --workers or --batch.")
     if reasons or (not timed and any(map(source.has_buckets, models))):
@@ -85,7 +89,7 @@ def bench(
     sources = {
         name: source.load(name, checkpoint, options.parse_shapes(shapes), bucket) for name in dict.fromkeys(models)
     }
-    compiled = {name: loaded.compile(threads, not no_winograd) for name, loaded in sources.items()}
+    compiled = {name: loaded.compile(threads, not no_winograd, precision, tune) for name, loaded in sources.items()}
     runs = {name: partial(model.run, sample_inputs(sources[name].graph)) for name, model in compiled.items()}
     with terminal.progress("Timing"):
         timings = time_in_turns(runs, seconds)

@@ -20,6 +20,8 @@ def classify(
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
+    precision: options.Precision = "float32",
+    tune: options.Tune = False,
     json: options.Json = False,
 ) -> None:
     """Label photographs: one line of path, label and probability for each."""
@@ -28,7 +30,7 @@ def classify(
     @cache  # Not until an image has been read: a mistyped path should not wait for a download.
     def prepare() -> tuple[Model, source.Classifier]:
         loaded, classifier = source.load_classifier(model, checkpoint)
-        return loaded.compile(threads, not no_winograd), classifier
+        return loaded.compile(threads, not no_winograd, precision, tune), classifier
 
     failed = False
     for path in images:

@@ -16,6 +16,7 @@ from tinsmith.emit.library import library
 from tinsmith.errors import InputError
 from tinsmith.runtime.cache import cache_directory
 from tinsmith.target import resolve
+from tinsmith.tuning import tuned
 
 
 def export(
@@ -38,11 +39,12 @@ def export(
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
+    tune: options.Tune = False,
 ) -> None:
     """Write a model as a C library, as a program that labels photographs, or for Core ML."""
     if form == "coreml":
         for_c = {"app": app, "target": target, "prefix": prefix, "weights": weights, "ram-limit": ram_limit}
-        for name, given in (for_c | {"threads": threads != 1, "no-winograd": no_winograd}).items():
+        for name, given in (for_c | {"threads": threads != 1, "no-winograd": no_winograd, "tune": tune}).items():
             if given:
                 raise InputError(f"--{name} is for C. Leave it out, or leave out --format coreml.")
         if output:
@@ -57,6 +59,8 @@ def export(
         raise InputError("The C would flood this terminal. Name a file with -o, or pipe it to a compiler.")
     if output and output.suffix != ".c":
         raise InputError(f"-o takes a file that ends in .c, not {output}.")
+    if tune and target:
+        raise InputError("--tune is about the code for this machine, so it takes no --target.")
     header = output.with_suffix(".h") if output and not app else None
     options.check_outputs([output, header, weights], reads=[model, checkpoint])
     chosen, limit = resolve(target), options.parse_ram_limit(ram_limit)
@@ -69,6 +73,7 @@ def export(
     else:
         loaded = source.load(model, checkpoint, options.parse_shapes(shapes), bucket)
     with terminal.progress(f"Compiling {model}"):
+        chosen = tuned(loaded.graph, chosen, threads, not no_winograd) if tune else chosen
         program = compiler.plan(loaded.graph, chosen, threads, not no_winograd, limit)
         if app:
             _write(classify_program(program, classifier.labels, classifier.preprocessing, decoder), output)

@@ -2,54 +2,66 @@
 
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from tinsmith import compiler
 from tinsmith.api import executable_of
+from tinsmith.bench import roofline
 from tinsmith.bench.inputs import sample_inputs
 from tinsmith.cli import options, source, terminal
 from tinsmith.errors import InputError
-from tinsmith.target import resolve
-
-PROFILE_RUNS = 21
+from tinsmith.target import host, resolve
 
 
 def inspect(
     model: options.ModelName,
-    profile: Annotated[bool, typer.Option("--profile", help="Also compile the model and time each kernel.")] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time each kernel, against this machine's limits.")
+    ] = False,
     shapes: options.Shapes = None,
     bucket: options.Bucket = None,
     checkpoint: options.Checkpoint = None,
     target: options.Target = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
+    precision: options.Precision = "float32",
+    tune: options.Tune = False,
     json: options.Json = False,
 ) -> None:
     """Show a model's kernels, what was fused into each and what was not, its FLOPs, weights and exact RAM."""
-    if profile and target:
-        raise InputError("--profile times the code for this machine, so it takes no --target.")
-    chosen = resolve(target)
+    compiles = profile or tune
+    if target and (compiles or precision != "float32"):
+        option = "--profile" if profile else "--tune" if tune else "--precision"
+        raise InputError(f"{option} is about the code for this machine, so it takes no --target.")
+    chosen = resolve(target) if target else host(precision)
     loaded = source.load(model, checkpoint, options.parse_shapes(shapes), bucket)
     graph = loaded.graph
-    if profile:
-        executable = executable_of(loaded.compile(threads, not no_winograd))
+    if compiles:
+        executable = executable_of(loaded.compile(threads, not no_winograd, precision, tune))
         program, arrays = executable.program, list(sample_inputs(graph).values())
     else:
         program = compiler.plan(graph, target=chosen, threads=threads, winograd=not no_winograd)
 
     fields = ("kind", "summary", "origins", "fused", "refusals", "flops")
     steps = [{field: getattr(step, field) for field in fields} for step in program.steps]
+    limits: dict[str, object] = {}
     if profile:
-        seconds = np.median([executable.profile(arrays) for _ in range(PROFILE_RUNS)], axis=0)
-        steps = [{**step, "ms": 1e3 * float(time)} for step, time in zip(steps, seconds, strict=True)]
+        with terminal.progress("Timing"):
+            measured = roofline.measure(executable, arrays)
+        limits = {"peaks": measured.peaks, "bandwidths": measured.bandwidths}
+        total = sum(point.seconds for point in measured.points)
+        for step, point in zip(steps, measured.points, strict=True):
+            step |= {"ms": 1e3 * point.seconds, "share": point.seconds / total, "bytes": point.bytes}
+            step |= {"limit_ms": 1e3 * point.limit_seconds, "bound": point.bound}
     ends = {"inputs": zip(graph.input_names, graph.inputs, strict=True), "outputs": graph.outputs.items()}
     report = {
         "model": model,
         "target": chosen.name,
+        "extensions": sorted(chosen.extensions),
         "threads": threads,
         **{end: {name: {"shape": x.shape, "dtype": str(x.dtype)} for name, x in nodes} for end, nodes in ends.items()},
         **{total: getattr(program, total) for total in ("flops", "weight_bytes", "arena_bytes", "ram_bytes")},
+        **limits,
         "kernels": steps,
     }
     if json:
@@ -59,14 +71,20 @@ def inspect(
         _print_totals(report, profile)
 
 
+def _times(step: dict[str, Any]) -> list[str]:
+    rate, reached = step["flops"] / step["ms"] / 1e6, step["limit_ms"] / step["ms"]
+    return [f"{step['ms']:.3f}", f"{step['share']:.1%}", f"{rate:.1f}", f"{reached:.0%}", step["bound"]]
+
+
 def _print_kernels(steps: list[dict[str, Any]], timed: bool) -> None:
     rows = []
     for index, step in enumerate(steps):
-        times = [f"{step['ms']:.3f}", f"{step['flops'] / max(step['ms'], 1e-6) / 1e6:.1f}"] if timed else []
+        times = _times(step) if timed else []
         work = [step["kind"], step["summary"], ", ".join(step["fused"]), next(iter(step["origins"]), "")]
         rows.append([str(index), f"{step['flops'] / 1e6:.2f}", *times, *work])
     text = ["Kernel", "Shapes", "Fused", "From"]
-    terminal.print_table(["#", "MFLOP", *(["ms", "GFLOP/s"] if timed else []), *text], rows, text=text)
+    timings = ["ms", "Share", "GFLOP/s", "Of limit", "Limit"] if timed else []
+    terminal.print_table(["#", "MFLOP", *timings, *text], rows, text=[*text, "Limit"])
     refusals = [f"{index}: {refusal}" for index, step in enumerate(steps) for refusal in step["refusals"]]
     if refusals:
         print("\nNot fused:", *map(terminal.plain, refusals), sep="\n  ")
@@ -77,10 +95,15 @@ def _print_totals(report: dict[str, Any], timed: bool) -> None:
     for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"])):
         for name, tensor in tensors.items():
             print(f"{title:9}{terminal.plain(name)}: {tensor['dtype']} {terminal.shape_text(tensor['shape'])}")
-    print(f"Target   {report['target']}, {report['threads']} thread{'s' * (report['threads'] > 1)}")
+    target = "+".join([report["target"], *report["extensions"]])
+    print(f"Target   {target}, {report['threads']} thread{'s' * (report['threads'] > 1)}")
     print(f"Kernels  {len(report['kernels'])}")
     print(f"FLOPs    {report['flops']:,}")
     print(f"Weights  {report['weight_bytes']:,} bytes")
     print(f"RAM      {report['ram_bytes']:,} bytes, of which the arena is {report['arena_bytes']:,}")
     if timed:
-        print(f"Time     {sum(step['ms'] for step in report['kernels']):.3f} ms")
+        time, limit = (sum(step[field] for step in report["kernels"]) for field in ("ms", "limit_ms"))
+        print(f"Time     {time:.3f} ms; at this machine's limits, {limit:.3f} ms")
+        print("Peak    ", ", ".join(f"{rate / 1e9:.0f} GFLOP/s ({name})" for name, rate in report["peaks"].items()))
+        reads = (f"{rate / 1e9:.0f} GB/s ({size >> 10} KiB)" for size, rate in report["bandwidths"].items())
+        print("Reading ", ", ".join(reads))

@@ -29,6 +29,12 @@ Threads = Annotated[
 NoWinograd = Annotated[
     bool, typer.Option("--no-winograd", help="Compute every convolution directly: slower, with less rounding error.")
 ]
+Tune = Annotated[
+    bool, typer.Option("--tune", help="Time several register tiles for each product. The cache keeps the result.")
+]
+Precision = Annotated[
+    str, typer.Option(metavar="float32|bf16", help="bf16 rounds the operands of products, if this CPU is built for it.")
+]
 Target = Annotated[str | None, typer.Option(metavar="NAME", help="The instruction set. By default, this machine's.")]
 RamLimit = Annotated[
     str | None, typer.Option(metavar="SIZE", help="The most RAM that the context may take, such as 32K or 2M.")

@@ -21,6 +21,8 @@ def run(
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
     no_winograd: options.NoWinograd = False,
+    precision: options.Precision = "float32",
+    tune: options.Tune = False,
     json: options.Json = False,
 ) -> None:
     """Run a model on arrays. Sizes that the model leaves open are those of the arrays."""
@@ -28,7 +30,7 @@ def run(
     options.check_outputs([output], reads=[model, checkpoint, *paths.values()])
     given = {name: arrays.read_array(path) for name, path in paths.items()}
     loaded = source.load(model, checkpoint, {name: array.shape for name, array in given.items()}, bucket)
-    results = loaded.compile(threads, not no_winograd).run(given)
+    results = loaded.compile(threads, not no_winograd, precision, tune).run(given)
     if output:
         arrays.write_arrays(output, results)
     if json:

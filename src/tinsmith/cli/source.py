@@ -17,6 +17,7 @@ from tinsmith.ir.dtype import FLOAT32, Shape
 from tinsmith.ir.graph import Graph
 from tinsmith.models import imagenet, zoo
 from tinsmith.sources import bucket_with
+from tinsmith.target import host
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,15 @@ class Source:
     graph: Graph
     metadata: Mapping[str, str] = field(default_factory=dict)  # For a text model: its bucket, tokenizer and heads.
 
-    def compile(self, threads: int, winograd: bool) -> api.Model:
-        with terminal.progress(f"Compiling {self.name}"):
-            return api.compile(self.graph, threads=threads, winograd=winograd)
+    def compile(self, threads: int, winograd: bool, precision: str = "float32", tune: bool = False) -> api.Model:
+        warn_without(precision)
+        with terminal.progress(f"{'Tuning' if tune else 'Compiling'} {self.name}"):
+            return api.compile(self.graph, threads=threads, winograd=winograd, precision=precision, tune=tune)
+
+
+def warn_without(precision: str) -> None:
+    if "bf16" not in host(precision).extensions and precision == "bf16":
+        logging.getLogger(__name__).info("This CPU has no bf16 instructions, so the model runs in float32.")
 
 
 def load(name: str, checkpoint: Path | None, shapes: Mapping[str, Shape], bucket: str | None = None) -> Source:

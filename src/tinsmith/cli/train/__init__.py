@@ -48,6 +48,7 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds all that is random.")] = 0,
     checkpoint: options.Checkpoint = None,
     threads: options.Threads = 1,
+    precision: options.Precision = "float32",
     json: options.Json = False,
 ) -> None:
     """Train on MNIST, or fine-tune a model on arrays or on folders of images, and write a package."""
@@ -67,6 +68,7 @@ def train(
     if chart:
         plot.check(chart)
 
+    source.warn_without(precision)
     np.random.seed(seed)
     Tensor.manual_seed(seed)
     settings = Settings(steps, batch, lr, seed, threads)
@@ -83,7 +85,7 @@ def train(
 
     before, Device.threads = Device.threads, threads
     try:
-        history, report = _run(job, resume, output)
+        history, report = _run(job, resume, output, precision)
     finally:
         Device.threads = before
     if chart:
@@ -94,7 +96,7 @@ def train(
         _print(report)
 
 
-def _run(job: Job, resume: Path | None, output: Path) -> tuple[History, dict[str, Any]]:
+def _run(job: Job, resume: Path | None, output: Path, precision: str) -> tuple[History, dict[str, Any]]:
     start = time.perf_counter()
     history = loop.train(
         job.model,
@@ -105,6 +107,7 @@ def _run(job: Job, resume: Path | None, output: Path) -> tuple[History, dict[str
         lossfn=job.lossfn,
         transform=job.transform,
         checkpoint=resume,
+        precision=precision,
         checkpoint_every=max(job.steps // SAVES, 1),
     )
     seconds = time.perf_counter() - start

@@ -1,0 +1,61 @@
+"""The search for tiles. Made-up times stand in for measured ones, which would make the outcome vary."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from problems import FAMILIES, many
+
+import tinsmith
+from tinsmith import api, compiler, tuning
+from tinsmith.ir import Graph, build
+from tinsmith.runtime.executable import Executable
+from tinsmith.target import Tuning, host
+
+
+def two_products():
+    x, rng = build.placeholder("x", (48, 64)), np.random.default_rng(0)
+    first, second = (build.parameter(rng.standard_normal(shape, np.float32)) for shape in [(64, 96), (96, 80)])
+    return Graph((x,), {"y": build.matmul(build.matmul(x, first), second)})
+
+
+def tiles(program):
+    return [step.kernel.tile for step in program.steps]
+
+
+@pytest.fixture
+def searches(monkeypatch, tmp_path):
+    """The first product is fastest with its third tile, and the second is the same with all."""
+    wanted = tiles(compiler.plan(two_products(), replace(host(), tuning=Tuning(usual=2))))[0]
+    calls = []
+
+    def profiles(executables):
+        calls.append(len(executables))
+        return [np.array([1 if tiles(each.program)[0] == wanted else 2, 5]) for each in executables]
+
+    monkeypatch.setattr(tuning, "profiles", profiles)
+    monkeypatch.setattr(tuning, "cache_directory", lambda: tmp_path)
+    return wanted, calls
+
+
+def test_the_fastest_tile_is_taken_and_remembered(searches, tmp_path):
+    (wanted, calls), graph = searches, two_products()
+    plain = compiler.plan(graph)
+    assert tiles(plain)[0] != wanted
+    for _ in range(2):
+        assert tiles(api.executable_of(tinsmith.compile(graph, tune=True)).program)[0] == wanted
+        assert calls == [tuning.TRIALS, 2]
+    assert tiles(api.executable_of(tinsmith.compile(graph)).program) == tiles(plain)
+
+    (entry,) = (tmp_path / "tiles").iterdir()
+    entry.write_text("[[")
+    assert tiles(api.executable_of(tinsmith.compile(graph, tune=True)).program)[0] == wanted
+    assert len(calls) == 4
+
+
+def test_tiles_do_not_change_results():
+    graph, feeds = many(FAMILIES, seed=5, count=2)
+    plain, other = (compiler.plan(graph, replace(host(), tuning=found)) for found in (None, Tuning(usual=3)))
+    assert plain.steps != other.steps
+    for a, b in zip(*(Executable(program).run(list(feeds.values())) for program in (plain, other)), strict=True):
+        np.testing.assert_array_equal(a, b)
