@@ -9,6 +9,7 @@ is missed.
 import argparse
 import itertools
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -63,6 +64,7 @@ def main():
         logs = {f"{size // 10**6} MB": ExampleLog(Path(options.folder or scratch, str(size)), size) for size in SIZES}
         for log in logs.values():
             fill(log, examples)
+            subprocess.run(["cksum", log.folder / "examples.sqlite"], capture_output=True)  # Into the page cache.
         writers = {name: log.log for name, log in logs.items()} | {"bare": bare_insert(Path(scratch, "bare.sqlite"))}
         rates = write_rates(writers, examples)
         batches = time_in_turns({name: partial(log.batch, 128) for name, log in logs.items()}, 1.0)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tinsmith.formats.example_log.connection import PAGE
 
 MIN_BYTES = 100_000
-CHUNKS = 64  # In a full log. One goes at a time.
+# Of a full log, one chunk goes at a time. Each deletion flushes to the disk, and a large one keeps others waiting.
+FEWEST_CHUNKS, MOST_CHUNKS, CHUNK_PAGES = 32, 64, 1536
 LARGEST_SHARE = 5  # An example may take one part in so many of the cap.
 PAGE_CONTENT = PAGE - 12  # Less its link to the next, and its entry in a pointer map.
 FRAME = PAGE + 24  # A page in the write-ahead log.
@@ -32,7 +33,8 @@ def budget(max_bytes: int, largest: int) -> Budget:
     pages from the end of the file and changes their parents. The database keeps room for a chunk's list of kinds.
     """
     pages = max_bytes // PAGE
-    chunk, checkpoint = max(pages // CHUNKS, 3), min(pages // 12, MOST_FRAMES)
+    chunk = max(min(pages // FEWEST_CHUNKS, CHUNK_PAGES), pages // MOST_CHUNKS)
+    checkpoint = min(pages // 12, MOST_FRAMES)
     frames = max(checkpoint, 3 * chunk) + largest + largest // 8 + SLACK_PAGES
     beside = frames * FRAME + math.ceil(frames / INDEX_FRAMES) * INDEX_BLOCK
     return Budget(chunk, checkpoint, (max_bytes - beside) // PAGE - SLACK_PAGES // 2 - chunk // 4)

@@ -6,6 +6,7 @@ starve the others, and any reader would keep deleted examples alive in the write
 
 import errno
 import logging
+import mmap
 import os
 import sqlite3
 import threading
@@ -20,6 +21,16 @@ TURN = "examples.turn"  # Names the connection that came last. Reading it is far
 FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal", TURN)
 PAGE = 1024  # A commit writes whole pages, so small ones are quicker, and fill the write-ahead log more slowly.
 OUTSIDER_SECONDS = 10  # How long to wait for a program that uses the database without the lock.
+_NONE = -1  # In place of a file descriptor.
+_SETTINGS = (
+    f"page_size = {PAGE}",
+    "synchronous = NORMAL",  # Flush at checkpoints, not at every commit.
+    "checkpoint_fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+    "cache_spill = OFF",  # A transaction then writes each page that it keeps once, which bounds the write-ahead log.
+    f"mmap_size = {1 << 30}",  # Otherwise a large log takes a system call for each level of a look-up.
+)
 
 logger = logging.getLogger("tinsmith")
 
@@ -58,8 +69,9 @@ class Connection:
         self.folder, self._locking = folder, fcntl
         self._mutex = threading.Lock()
         self._database: sqlite3.Connection | None = None
-        self._descriptor: int | None = None
+        self._descriptor = _NONE
         self._name = b""
+        self._last: bytes | mmap.mmap = b""
         self.alone = False  # Whether no other connection has had a turn since this one's last.
         self.closed = False
         with _registry:
@@ -68,16 +80,12 @@ class Connection:
     def __enter__(self) -> sqlite3.Connection:
         self._mutex.acquire()
         try:
-            if self.closed:
-                raise LogError(f"The log in {self.folder} is closed.")
-            if self._descriptor is None:
-                self.folder.mkdir(0o700, parents=True, exist_ok=True)
-                self._descriptor, self._name = os.open(self.folder / TURN, os.O_RDWR | os.O_CREAT, 0o600), os.urandom(8)
+            if self._database is None:
+                self._database = self._connect()
             self._locking.flock(self._descriptor, self._locking.LOCK_EX)
-            self.alone = os.pread(self._descriptor, len(self._name), 0) == self._name
+            self.alone = self._last[:] == self._name
             if not self.alone:
                 os.pwrite(self._descriptor, self._name, 0)
-            self._database = self._database or self._connect()
         except BaseException as error:
             self.__exit__(None, error, None)
             raise
@@ -88,13 +96,21 @@ class Connection:
             if error is not None and self._database is not None:
                 self._database.rollback()
         finally:
-            if self._descriptor is not None:
+            if self._descriptor != _NONE:
                 self._locking.flock(self._descriptor, self._locking.LOCK_UN)
             self._mutex.release()
         if error and isinstance(error, sqlite3.Error | OSError) and not isinstance(error, LogError):
             raise _explained(self.folder, error) from error
 
     def _connect(self) -> sqlite3.Connection:
+        if self.closed:
+            raise LogError(f"The log in {self.folder} is closed.")
+        self._disconnect()
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._descriptor, self._name = os.open(self.folder / TURN, os.O_RDWR | os.O_CREAT, 0o600), os.urandom(8)
+        self._locking.flock(self._descriptor, self._locking.LOCK_EX)
+        os.pwrite(self._descriptor, bytes(len(self._name)), 0)
+        self._last = mmap.mmap(self._descriptor, len(self._name), access=mmap.ACCESS_READ)
         self._make_private()
         database = sqlite3.connect(
             self.folder / DATABASE,
@@ -103,10 +119,8 @@ class Connection:
             check_same_thread=False,
             cached_statements=512,
         )
-        # Without spills, a transaction writes each page that it keeps once, which bounds the write-ahead log.
-        settings = "synchronous = NORMAL", "secure_delete = ON", "cache_spill = OFF", "temp_store = MEMORY"
         try:
-            for setting in (f"page_size = {PAGE}", "checkpoint_fullfsync = ON", *settings):
+            for setting in _SETTINGS:
                 database.execute(f"PRAGMA {setting}")
         except sqlite3.Error:
             database.close()
@@ -135,9 +149,9 @@ class Connection:
         """Without waiting for a turn: the garbage collector may call this during another connection's."""
         if self._database is not None:
             self._database.close()
-        if self._descriptor is not None:
+        if self._descriptor != _NONE:
             os.close(self._descriptor)
-        self._database = self._descriptor = None
+        self._database, self._descriptor, self._last = None, _NONE, b""
 
     def close(self) -> None:
         with self._mutex:

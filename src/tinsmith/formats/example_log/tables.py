@@ -85,7 +85,7 @@ class Tables:
     """
 
     def __init__(self, database: sqlite3.Connection, censuses: dict[int, Census]) -> None:
-        self.database = database
+        self.database, self._execute = database, database.cursor().execute
         self.version = self.number("PRAGMA data_version")
         self.settings = Settings(*_row(database.execute("SELECT * FROM settings")))
         self.chunks: list[int] = [first for (first,) in database.execute("SELECT first FROM chunks ORDER BY first")]
@@ -167,14 +167,18 @@ class Tables:
             kind = self.kind_ids[layout] = self.number("SELECT id FROM kinds WHERE layout = ?", layout)
             self.room = 0
         # sqlite3 binds a bytearray at once, but first looks for an adapter for bytes.
-        database.execute(_insertion(self.chunks[-1]), (self.end, kind, time, bytearray(data)))
-        database.commit()
+        self._execute(_insertion(self.chunks[-1]), (self.end, kind, time, bytearray(data)))
+        if database.in_transaction:
+            database.commit()
         self.end, self.newest, self._kinds = self.end + 1, time, None
 
     def end_of_oldest(self, size: int) -> int:
         """The example after the oldest `size` bytes, or after the oldest chunk if that is sooner."""
-        rows = self.database.execute(f"SELECT id, length(data) FROM chunk_{self.chunks[0]} ORDER BY id").fetchall()
-        return int(next((at for at, length in rows if (size := size - length) <= 0), rows[-1][0])) + 1
+        first, following = [*self.chunks, self.end][:2]
+        if self.number(f"SELECT sum(length(data)) FROM chunk_{first}") <= size:
+            return following
+        rows = self.database.execute(f"SELECT id, length(data) FROM chunk_{first} ORDER BY id").fetchall()
+        return int(next(at for at, length in rows if (size := size - length) <= 0)) + 1
 
     def drop_oldest(self, end: int) -> None:
         """Drop the oldest chunk. Its examples from `end` on become a chunk of their own."""
