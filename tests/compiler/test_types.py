@@ -9,6 +9,7 @@ from tinsmith import compiler
 from tinsmith.errors import InputError
 from tinsmith.ir import Op, build
 from tinsmith.ir.dtype import SUPPORTED
+from tinsmith.ir.op import LOWERED
 from tinsmith.ir.ops import make
 from tinsmith.ir.ops.elementwise import TABLE
 
@@ -29,7 +30,7 @@ def all_operations(p, dtype):
     values = edge_values(dtype)
     a, b = p.feed(values[:, None]), p.feed(values[None, :])
     for op, (kinds, _) in TABLE.items():
-        if dtype.kind in kinds:
+        if dtype.kind in kinds and op not in LOWERED:
             p.add(build.elementwise(op, b) if op in UNARY else build.elementwise(op, a, b))
     small = p.feed(p.rng.integers(0, 5, (3, 5, 4, 2)).astype(dtype))
     for other in SUPPORTED:
