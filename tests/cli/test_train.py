@@ -160,3 +160,38 @@ def test_bad_data_gets_one_line(arrays, cause):
 def test_mistakes_get_one_line(arguments, cause):
     result = tinsmith("train", *arguments.split())
     assert (result.status, result.errors.count("\n"), cause in result.errors) == (1, 1, True), result.errors
+
+
+def test_all_layers_changes_the_body_of_a_named_model():
+    Tensor.manual_seed(0)
+    start = {name: tensor.numpy() for name, tensor in nn.state.get_state_dict(models.ResNet(18)).items()}
+    nn.state.safe_save(start, "random.safetensors")
+    for name, colour in {"red": (200, 0, 0), "blue": (0, 0, 200)}.items():
+        Path("data", name).mkdir(parents=True)
+        for index in range(3):
+            Image.new("RGB", (40, 30), tuple(level + index for level in colour)).save(f"data/{name}/{index}.png")
+    command = "train", "resnet18", "--data", "data", "--checkpoint", "random.safetensors", "--steps", 3, "--batch", 2
+    tuned = package.read(report(*command, "--all-layers")["package"])
+    after = {node.attrs.name: node.attrs.array for node in tuned.graph(1).nodes if node.op is Op.PARAMETER}
+    assert (tuned.labels, after["fc.weight"].shape) == (("blue", "red"), (2, 512))
+    for name in ("conv1.weight", "bn1.running_mean", "layer4.1.conv2.weight"):
+        assert np.isfinite(after[name]).all() and not np.array_equal(after[name], start[name])
+    assert np.abs(after["conv1.weight"] - start["conv1.weight"]).max() < 0.002  # Adam moves by about the rate a step.
+
+
+def test_a_package_fine_tuned_from_onnx_classifies_images():
+    text = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    net (float[rows, 3, 8, 8] x) => (float[rows, 2] y) <float[3, 2] w = {0, 0, 0, 0, 0, 0}> {
+        means = ReduceMean<axes = [2, 3], keepdims = 0>(x)
+        y = MatMul(means, w)
+    }
+    """
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+    colours = np.random.default_rng(0).integers(0, 256, (200, 3, 1, 1), np.uint8)
+    np.savez("data.npz", x=np.tile(colours, (8, 8)), y=(colours[:, 2] > colours[:, 0]).ravel().astype(np.int64))
+    w = np.array(weights(report("train", "net.onnx", "--data", "data.npz")["package"])["w"])
+    for label, colour in enumerate([(200, 90, 30), (30, 90, 200)]):
+        Image.new("RGB", (30, 20), colour).save("photo.png")
+        answer = report("classify", "--model", "net-tuned.tinsmith", "photo.png")
+        assert (answer["label"], answer["score"]) == (str(label), pytest.approx((colour @ w)[label], 1e-4))
