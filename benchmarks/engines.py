@@ -115,6 +115,29 @@ def open_vino(case: Case) -> Call:
     return lambda: request.infer([case.image], share_inputs=True)[0]
 
 
+def ncnn_cpu(case: Case) -> Call:
+    """Converted by pnnx, its own tool. Left alone, both would keep weights and sums in 16 bits where they can."""
+    require("ncnn", "pnnx")
+    import ncnn
+
+    shutil.copy(case.onnx, case.scratch / "net.onnx")
+    subprocess.run(["pnnx", "net.onnx", "fp16=0"], cwd=case.scratch, check=True, capture_output=True)
+    network = ncnn.Net()
+    options = network.opt
+    options.num_threads, options.use_vulkan_compute, options.use_bf16_storage = case.threads, False, False
+    options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
+    stem = case.scratch / "net.ncnn"
+    if network.load_param(f"{stem}.param") or network.load_model(f"{stem}.bin"):
+        raise RuntimeError("ncnn could not load the converted network")
+
+    def call():
+        with network.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(case.image[0]))
+            return np.array(extractor.extract("out0")[1])[None]
+
+    return call
+
+
 def tinygrad_cpu(case: Case) -> Call:
     """Its C backend under its JIT, without a BEAM search. It reads its settings once, at import."""
     require("tinygrad", CLANG)
@@ -162,6 +185,7 @@ ENGINES = {
     "exported-clang": partial(exported, "exported-clang", CLANG),
     "onnxruntime": onnx_runtime,
     "openvino": open_vino,
+    "ncnn": ncnn_cpu,
     "emx-onnx-cgen": emx_onnx_cgen,
     "tinygrad": tinygrad_cpu,  # Last: it sets CC, which tinsmith also reads.
 }

@@ -14,12 +14,12 @@ from tinsmith import target
 
 def describe() -> dict:
     versions = {}
-    for package in ("tinsmith", "ziglang", "onnxruntime", "openvino", "tinygrad", "emx-onnx-cgen"):
+    for package in ("tinsmith", "ziglang", "onnxruntime", "openvino", "ncnn", "tinygrad", "emx-onnx-cgen"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     for compiler in filter(shutil.which, ("gcc", CLANG)):
         versions[compiler] = subprocess.check_output([compiler, "-dumpversion"], text=True).strip()
-    return {"cpu": cpu_name(), "target": target.resolve(None).name, "versions": versions}
+    return {"cpu": cpu_name(), "target": target.host().full_name, "versions": versions}
 
 
 def cpu_name() -> str:

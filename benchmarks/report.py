@@ -15,6 +15,7 @@ TITLES = {
     "exported-clang": "tinsmith, exported C, clang",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "ncnn": "ncnn",
     "tinygrad": "tinygrad",
     "emx-onnx-cgen": "emx-onnx-cgen",
     LIMIT: "Direct convolution at FMA peak",

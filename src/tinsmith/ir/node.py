@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,14 +14,19 @@ from tinsmith.ir.op import Op
 _origin: ContextVar[str] = ContextVar("origin", default="")
 
 
-@contextmanager
-def origin(name: str) -> Iterator[None]:
+class origin:  # A class, as the passes enter one for every node and a generator costs three times as much.
     """Mark the nodes built inside as coming from `name`: a layer, or a node of an imported model."""
-    token = _origin.set(name)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+
+    __slots__ = ("_name", "_token")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        _origin.reset(self._token)
 
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:

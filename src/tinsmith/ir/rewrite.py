@@ -16,6 +16,10 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
         return node
     if node.op is Op.KERNEL:
         return replace(node, inputs=tuple(inputs))
+    if [(x.shape, x.dtype) for x in inputs] == [(x.shape, x.dtype) for x in node.inputs]:  # Nothing to infer.
+        return Node(
+            node.op, tuple(inputs), node.attrs, node.shape, node.dtype, all(x.static for x in inputs), node.origin
+        )
     with origin(node.origin):
         return make(node.op, inputs, node.attrs)
 

@@ -4,6 +4,7 @@ So the scores of attention, and the intermediates of softmax and layer norm, nev
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from tinsmith.ir import Graph, Node, Op, build
@@ -16,7 +17,7 @@ from tinsmith.lower import contractions, pack
 from tinsmith.lower.expr import Expr
 from tinsmith.lower.fuse import fuse
 from tinsmith.lower.kernel import Call, Kernel
-from tinsmith.lower.program import Step
+from tinsmith.lower.program import Program, Step
 from tinsmith.lower.regions import find_regions
 from tinsmith.lower.schedule import schedule
 from tinsmith.lower.tiles import choose_tile
@@ -67,6 +68,13 @@ class Operand:
     def starts(self, leading: Shape) -> View:
         size = self.buffer.dtype.itemsize
         return View(leading, tuple(stride * size for stride in self.view.strides[:-1]), self.view.offset * size)
+
+
+def structure(body: Graph) -> Hashable:
+    """Equal for bodies that compute the same. Their only constants are literals."""
+    places = {node: index for index, node in enumerate(body.nodes)}
+    attrs = (node.attrs.array.tobytes() if is_literal(node) else node.attrs for node in body.nodes)
+    return tuple((x.op, x.dtype, attr, *map(places.get, x.inputs)) for x, attr in zip(body.nodes, attrs, strict=True))
 
 
 class Region:
@@ -130,13 +138,20 @@ class Region:
             values[node, 0] = result
         return Graph(tuple(inputs), {"": values[self.last, 0]})
 
-    def kernel(self) -> Node:
+    def kernel(self, planned: dict[Hashable, Program]) -> Node:
+        """`planned` has the programs of the regions before, as equal layers need planning only once."""
+
+        def program(rows: int) -> Program:
+            body = self.body(rows)
+            key = structure(body)
+            if key not in planned:
+                planned[key] = schedule(fuse(body), (), self.target, 1)
+            return planned[key]
+
         rows = self.starts[-1].shape[-1]
         block = min(rows, self.block if self.products else ceil_div(rows, ceil_div(rows, self.block)))
         with origin(""):  # Equal layers share code.
-            programs = [
-                schedule(fuse(self.body(count)), (), self.target, 1) for count in (block, rows % block) if count
-            ]
+            programs = [program(count) for count in (block, rows % block) if count]
         name = "attention" if self.products else "softmax" if any(x.op is Op.EXP for x in self.nodes) else "normalize"
         bodies = tuple(program.steps for program in programs)
         kernel = Blockwise(name, tuple(self.starts), block, bodies, max(program.arena_bytes for program in programs))
@@ -148,9 +163,10 @@ class Region:
 def fuse_rows(graph: Graph, target: Target) -> Graph:
     regions = {nodes[-1]: nodes for nodes in find_regions(graph)}
     final: dict[Node, Node] = {}
+    planned: dict[Hashable, Program] = {}
 
     def visit(old: Node, new: Node) -> Node:
-        final[old] = Region(regions[old], final, target).kernel() if old in regions else new
+        final[old] = Region(regions[old], final, target).kernel(planned) if old in regions else new
         return final[old]
 
     return rebuild(graph, visit)
