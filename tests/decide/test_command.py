@@ -134,6 +134,7 @@ def test_pack_for_core_ml_names_each_bucket_and_its_tokenizer():
         (["decide", "pack", "--model", "tiny.tinsmith", "-o", "x", "--buckets", "L65_H1_K2"], "3 to 64 tokens"),
         (["inspect", "tiny.tinsmith", "--bucket", "L8_H1_K2"], "Its buckets: L16_H2_K4, L32_H4_K8"),
         (["inspect", "tiny.tinsmith", "--shape", "input_ids=1x20"], "fit none of the buckets"),
+        (["train", "minilm", "--data", "rows.csv"], "is a text model"),
         (["inspect", "resnet18", "--bucket", "L8_H1_K2"], "has no buckets"),
     ],
 )

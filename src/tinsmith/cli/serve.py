@@ -65,11 +65,12 @@ def serve(
         raise InputError("--bucket is for text models and their packages. None of these has buckets.")
     tls = server.tls_context(tls_cert, tls_key) if tls_cert else None
     with server.listen(host, port) as listener:  # Before compiling, so that a port in use is reported at once.
+        deciders = {name: Decider(model, threads=threads) for name, model in text_models.items()}
+        buckets = {name: bucket or str(decider.buckets[0]) for name, decider in deciders.items()}
         compiled = {
-            name: open_batch.compile(model, checkpoint, sizes, threads, not no_winograd, bucket)
+            name: open_batch.compile(model, checkpoint, sizes, threads, not no_winograd, buckets.get(name))
             for name, model in named.items()
         }
-        deciders = {name: Decider(model, threads=threads) for name, model in text_models.items()}
         with terminal.progress("Warming up"):
             running = server.create_server(create_app(compiled, settings, deciders), tls)
         # uvicorn drains, and then raises the signal again for the handler before it. This one makes that a clean exit.

@@ -109,6 +109,8 @@ def _refuse_checkpoint(name: str, checkpoint: Path | None) -> None:
 def require_file(name: str) -> None:
     if Path(name).exists():
         return
+    if name in backbones.KINDS:
+        raise ModelError(f"{name} is a text model, which this command does not take. See `tinsmith decide --help`.")
     if Path(name).suffix or len(Path(name).parts) > 1:
         raise ModelError(f"{name}: there is no such file.")
     close = difflib.get_close_matches(name.lower(), names := [*zoo.NAMED, *backbones.KINDS], n=1)

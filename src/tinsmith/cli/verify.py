@@ -51,7 +51,7 @@ def verify(
     feeds |= {name: converted(name, array, feeds[name].dtype) for name, array in given.items()}
 
     subject: search.Subject
-    if zoo.find(model) or is_package(model):
+    if zoo.find(model) or is_package(model) or source.has_buckets(model):
         if reference:
             raise InputError(f"--reference is for ONNX files. {model} is held against NumPy.")
         subject = GraphSubject(graph)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib import metadata
 
@@ -20,6 +19,7 @@ from tinsmith.errors import InputError, ShapeError
 from tinsmith.executor import Executor, ExecutorClosed
 from tinsmith.serve import codec, messages
 from tinsmith.serve.body import read_body
+from tinsmith.serve.deciding import Deciding
 from tinsmith.serve.metrics import Metrics
 from tinsmith.serve.settings import Settings
 
@@ -48,9 +48,7 @@ class Service:
             )
             for name, model in models.items()
         }
-        self._deciders, self._deciding = deciders, ThreadPoolExecutor(settings.workers, "tinsmith-decide")
-        for decider in deciders.values():
-            decider.backbone.warm_up(decider.buckets)
+        self._deciding = Deciding(deciders, settings.workers)
         self._pending = dict.fromkeys(models, 0)
         self._metrics = Metrics(self._executors)
 
@@ -59,7 +57,7 @@ class Service:
         yield
         for executor in self._executors.values():
             await asyncio.to_thread(executor.close)
-        await asyncio.to_thread(self._deciding.shutdown)
+        await asyncio.to_thread(self._deciding.close)
 
     async def live(self, _: Request) -> Response:
         """Whether the server is running."""
@@ -118,7 +116,7 @@ class Service:
         return body
 
     async def _decide(self, name: str, request: Request) -> Response:
-        if name not in self._deciders:
+        if name not in self._deciding.deciders:
             raise HTTPException(404, f"The model {name!r} does not decide texts.")
         body = await self._admitted_body(name, request)
         try:
@@ -127,8 +125,7 @@ class Service:
             raise InputError(f'The body must be JSON with a "text" and "heads": {error}.') from None
         self._pending[name] += 1
         try:
-            deciding = self._deciding.submit(self._deciders[name].decide, query.text, query.heads)
-            return as_json((await asyncio.wrap_future(deciding)).to_json())
+            return as_json((await self._deciding.decide(name, query.text, query.heads)).to_json())
         finally:
             self._pending[name] -= 1
 
