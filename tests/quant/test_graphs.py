@@ -113,6 +113,26 @@ def test_even_channels_are_not_smoothed(quantize):
     assert not quantize(linear(normal(24, 8)), calibration=normal(200, 24))[0].layers[0].smoothed
 
 
+@pytest.mark.parametrize("kind", ["convolution", "after a relu", "few rows"])
+def test_channels_that_calibration_hardly_woke_are_not_cut_off(quantize, kind):
+    weights, x = normal(24, 8), normal(12 if kind == "few rows" else 200, 24)
+    weights[:2] /= 10
+    source, x = linear(weights), np.abs(x) if kind == "after a relu" else x
+    if kind == "convolution":
+        text = "(float[N, 24, 1] x) => (float[N, 8, 1] y) { y = Conv(x, w) }"
+        source = model(text, weights={"w": weights.T[..., None]})
+    awake, x = x[:5] / 2, x * np.where(np.arange(24) < 2, 1, 0.02)
+    graph = quantize(source, calibration=x, max_error=1)[1].graph(5)
+    assert distance(answer(graph, awake.reshape(graph.inputs[0].shape)).reshape(5, 8), awake @ weights) < 0.06
+
+
+def test_the_mean_error_of_each_channel_is_taken_back(quantize):
+    weights, x = normal(200, 8), np.abs(normal(256, 200))
+    errors = answer(quantize(linear(weights), calibration=x)[1].graph(99), x[:99]) - x[:99] @ weights
+    uncorrected = answer(quantize(linear(weights), weights_only="int8")[1].graph(99), x[:99]) - x[:99] @ weights
+    assert np.linalg.norm(errors.mean(0)) < np.linalg.norm(uncorrected.mean(0)) / 4
+
+
 def test_a_channel_that_calibration_never_saw_alive_still_counts(quantize):
     sizes = np.where(np.arange(24) < 2, 100, 1).astype(np.float32)
     weights, x = normal(24, 8) / sizes[:, None], normal(200, 24) * sizes
@@ -143,9 +163,9 @@ def test_a_range_gives_up_rare_values_only_where_that_lessens_the_error():
     assert end_and_error(pixels, ranges.best_steps(ranges.histogram(pixels, 0, 255), 0, 255, None)) == (255, 0)
 
 
-def test_an_input_that_is_always_zero(quantize):
+def test_a_layer_whose_input_was_always_zero_stays_float(quantize):
     report, stored = quantize(linear(normal(24, 8)), calibration=np.zeros((4, 24)))
-    assert report.layers[0].error == 0 and not answer(stored.graph(1), np.zeros((1, 24))).any()
+    assert report.layers[0].weights == "float32" and answer(stored.graph(1), np.ones((1, 24))).any()
 
 
 def test_a_fixed_batch_is_filled_from_the_rows(quantize):

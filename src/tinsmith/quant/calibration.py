@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinsmith.errors import InputError
-from tinsmith.ir import Graph, Node
+from tinsmith.ir import Graph, Node, Op
 from tinsmith.ir.dtype import Array
 from tinsmith.ir.evaluate import value_of
 from tinsmith.quant import ranges
@@ -27,11 +27,15 @@ class Group:
     weights: list[Weights]
     inputs: list[Node]
 
-    @property
-    def smoothable(self) -> bool:
-        """Smoothing changes the weights, so every reader must be a product that undoes it, along one axis."""
-        return len({x.shape[-1] for x in self.inputs}) == 1 and all(
-            site.inputs_axis == each.products[0].inputs_axis and not site.grouped
+    def smoothable(self, samples: int) -> bool:
+        """Smoothing changes the weights, so every reader must be a product that undoes it, along one axis.
+
+        It also trusts the largest value that each channel showed. That takes many rows, and fails in convolutional
+        networks, whose deep channels stay near 0 until an image of their own kind comes.
+        """
+        width = self.inputs[0].shape[-1]
+        return samples * sum(x.size for x in self.inputs) // width >= width and all(
+            site.user.op is Op.MATMUL and site.inputs_axis == each.products[0].inputs_axis
             for each in self.weights
             for site in each.sites
         )
@@ -68,15 +72,15 @@ def _usual(summaries: Sequence[Array]) -> Array:
 
 
 def _factors(group: Group, seen: ranges.Channels) -> Array | None:
+    if not seen.low.any():  # After a ReLU, too, a channel can wait for its kind of sample.
+        return None
     matrices = []
     for weights in group.weights:
         site = weights.products[0]
         assert site.inputs_axis is not None
         moved = np.moveaxis(value_of(weights.node), (site.inputs_axis, site.outputs_axis), (-2, -1))
-        matrices.append(np.abs(moved).reshape(-1, *moved.shape[-2:]))
-    peaks = np.concatenate([taps.max(0) for taps in matrices], axis=1)
-    energy = np.sum([np.square(taps, dtype=np.float64).sum((0, 2)) for taps in matrices], 0)
-    return ranges.smoothing(seen, peaks, energy)
+        matrices.append(moved.reshape(moved.shape[-2:]))
+    return ranges.smoothing(seen, np.abs(np.concatenate(matrices, axis=1)))
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def calibrate(graph: Graph, found: Sequence[Weights], samples: Sequence[Sample],
         values = iter(run(sample))
         return [[next(values) for _ in group.inputs] for group in groups]
 
-    smoothable = [group.smoothable for group in groups]
+    smoothable = [group.smoothable(len(samples)) for group in groups]
     with np.errstate(all="ignore"):
         by_sample = [list(map(_summary, observe(sample), smoothable)) for sample in samples]
     summaries = [np.stack(each) for each in zip(*by_sample, strict=True)]

@@ -1,6 +1,7 @@
 """Decides which layers of a graph are quantised, and how."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,8 +52,9 @@ def choose(
     layers, errors = {}, {weights.name: np.inf for weights in found}
     for weights in finite:
         layers[weights.name], errors[weights.name] = _narrowed(weights, dtype, calibration.steps.get(weights.name))
-    if samples:
-        errors |= measure.product_errors(graph, finite, layers, calibration.samples, compile)
+    measured = measure.product_errors(graph, finite, layers, calibration.samples, compile) if samples else {}
+    for name, (mean, error) in measured.items():
+        layers[name], errors[name] = replace(layers[name], shift=-mean.astype(np.float32)), error
     layers = {name: layer for name, layer in layers.items() if errors[name] <= max_error}
     outputs = measure.output_errors(graph, applied(graph, layers), calibration.samples, compile) if samples else {}
     lines = tuple(_line(weights, layers.get(weights.name), errors[weights.name]) for weights in found)

@@ -35,11 +35,15 @@ class Steps:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Weights as float16, or as int8 with `scales`. With `steps`, their products run in integers."""
+    """Weights as float16, or as int8 with `scales`. With `steps`, their products run in integers.
+
+    `shift` is added to each product. Inputs are seldom centred on 0, so the errors of rounded weights do not cancel.
+    """
 
     values: Array
     scales: Array | None = None
     steps: Steps | None = None
+    shift: Array | None = None
 
 
 def as_float16(weights: Array) -> Layer:
@@ -72,11 +76,12 @@ class Rewriter:
             views = (substitute([inputs[0]], {site.weights: node})[0] for node in stored)
             return _widened(*(build.gather(view, inputs[1]) for view in views))
         (inputs[site.position],) = substitute([inputs[site.position]], {site.weights: _widened(*stored)})
-        if layer.steps and site.inputs_axis is not None:
-            if (key := (inputs[0], layer.steps.key)) not in self._inputs:
-                self._inputs[key] = layer.steps.rounded(inputs[0], name)
-            inputs[0] = self._inputs[key]
-        return with_inputs(user, inputs)
+        if not layer.steps or site.inputs_axis is None:
+            return with_inputs(user, inputs)
+        if (key := (inputs[0], layer.steps.key)) not in self._inputs:
+            self._inputs[key] = layer.steps.rounded(inputs[0], name)
+        product = with_inputs(user, [self._inputs[key], inputs[1]])
+        return product if layer.shift is None else product + build.parameter(layer.shift, f"{name}.shift")
 
 
 def _widened(values: Node, scales: Node | None = None) -> Node:

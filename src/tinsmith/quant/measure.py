@@ -28,36 +28,51 @@ def weight_error(weights: Array, layer: Layer) -> float:
     )
 
 
-def _sums(exact: Node, rounded: Node) -> list[Node]:
-    """By channel: the mean, the sum of squares around it, and the sum of squared errors."""
-    y, error = (build.reshape(x, (-1, exact.shape[-1])) for x in (exact, rounded - exact))
-    centred = y - (mean := build.mean(y, 0))
-    return [mean, build.reduce(Op.SUM, centred * centred, 0), build.reduce(Op.SUM, error * error, 0)]
+def _moments(y: Node) -> list[Node]:
+    """By channel: the mean, and the sum of squares around it."""
+    rows = build.reshape(y, (-1, y.shape[-1]))
+    centred = rows - (mean := build.mean(rows, 0, keepdims=False))
+    return [mean, build.reduce(Op.SUM, centred * centred, 0)]
+
+
+class _Spread:
+    """Each channel's mean over all the rows so far, and the sum of all squares around those means."""
+
+    def __init__(self) -> None:
+        self.rows, self.squares = 0, 0.0
+        self.mean: Array = np.zeros(())
+
+    def add(self, rows: int, mean: Array, squares: Array) -> None:
+        gap, share = mean - self.mean, rows / (self.rows + rows)
+        self.squares += float(squares.sum(dtype=np.float64)) + _squares(gap) * self.rows * share
+        self.mean, self.rows = self.mean + gap * share, self.rows + rows
 
 
 def product_errors(
     graph: Graph, found: Sequence[Weights], layers: Mapping[str, Layer], samples: Sequence[Sample], compile: Compile
-) -> dict[str, float]:
-    """For each layer alone, fed by the float model: the error of its result, over how much that result varies.
+) -> dict[str, tuple[Array, float]]:
+    """For each layer alone, fed by the float model: each channel's mean error, and the size of the rest.
 
-    A channel's mean does not count as signal, or an input with a large offset could lose all that it says unnoticed.
+    That is relative to how much the result varies. Were its mean counted as signal, an input with a large offset could
+    lose all that it says unnoticed.
     """
-    rewriter = Rewriter()
     sites = [(weights.name, site) for weights in found for site in weights.products]
     if not sites:
         return {}
-    sums = [x for name, at in sites for x in _sums(at.user, rewriter.narrowed(at, at.user, name, layers[name]))]
-    run = compile(Graph(graph.inputs, {str(index): x for index, x in enumerate(sums)}))
-    # Sums of squares around the mean of all samples, by Welford's method.
-    means, totals = [np.zeros(()) for _ in sites], {name: np.zeros(2) for name, _ in sites}
-    for count, sample in enumerate(samples):
+    rewriter, moments = Rewriter(), []
+    for name, site in sites:
+        moments += _moments(rewriter.narrowed(site, site.user, name, layers[name]) - site.user) + _moments(site.user)
+    run = compile(Graph(graph.inputs, {str(index): x for index, x in enumerate(moments)}))
+    spreads = {name: (_Spread(), _Spread()) for name, _ in sites}
+    for sample in samples:
         results = iter(run(sample))
-        for index, (name, site) in enumerate(sites):
-            mean, spread, error = (next(results).astype(np.float64) for _ in range(3))
-            shift, rows = mean - means[index], site.user.size // mean.size
-            means[index] = means[index] + shift / (count + 1)
-            totals[name] += error.sum(), spread.sum() + _squares(shift) * rows * count / (count + 1)
-    return {name: _ratio(*total) for name, total in totals.items()}
+        for name, site in sites:
+            for spread in spreads[name]:
+                spread.add(site.user.size // site.user.shape[-1], next(results), next(results))
+    return {
+        name: (error.mean, _ratio(error.squares, result.squares) if result.squares else np.inf)
+        for name, (error, result) in spreads.items()
+    }
 
 
 def output_errors(graph: Graph, narrow: Graph, samples: Sequence[Sample], compile: Compile) -> dict[str, OutputError]:

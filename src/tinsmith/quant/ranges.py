@@ -27,28 +27,27 @@ class Channels:
         return float((self.low * by).min()), float((self.high * by).max())
 
 
-def _noise(seen: Channels, peaks: Array, energy: Array, factors: Array) -> float:
+def _noise(seen: Channels, sizes: Array, factors: Array) -> float:
     """In proportion to the squared error of a product, where each rounding adds independent noise of step² / 12."""
     low, high = seen.ends(factors)
-    from_inputs = ((high - low) / LEVELS) ** 2 * (energy / factors**2).sum()
-    from_weights = (((peaks / factors[:, None]).max(0) / LARGEST_WEIGHT) ** 2).sum() * (seen.power * factors**2).sum()
+    from_inputs = ((high - low) / LEVELS) ** 2 * (np.square(sizes).sum(1) / factors**2).sum()
+    from_weights = (((sizes / factors[:, None]).max(0) / LARGEST_WEIGHT) ** 2).sum() * (seen.power * factors**2).sum()
     return float(from_inputs + from_weights)
 
 
-def smoothing(seen: Channels, peaks: Array, energy: Array) -> Array | None:
+def smoothing(seen: Channels, sizes: Array) -> Array | None:
     """Factors that even out the input's channels, where that pays: x @ w = (x * factors) @ (w / factors).
 
-    `peaks` is the largest weight for each [channel, output], and `energy` the sum of each channel's squared weights.
-    As in SmoothQuant, factor = largest weight ** (1 - strength) / largest input ** strength.
+    `sizes` is |w|. As in SmoothQuant, factor = largest weight ** (1 - strength) / largest input ** strength.
     """
-    inputs, weights = np.maximum(-seen.low, seen.high), peaks.max(1)
+    inputs, weights = np.maximum(-seen.low, seen.high), sizes.max(1)
     if not (known := (inputs > 0) & (weights > 0)).any():
         return None
     # A channel that calibration never saw alive, or that nothing reads, is taken for a typical one.
     inputs, weights = (np.where(x > 0, x, np.median(x[known])).astype(np.float64) for x in (inputs, weights))
     tried = [weights ** (1 - strength) / inputs**strength for strength in STRENGTHS]
-    noise, best = min((_noise(seen, peaks, energy, factors), at) for at, factors in enumerate(tried))
-    if not noise * LEAST_GAIN < _noise(seen, peaks, energy, np.ones(len(inputs))):
+    noise, best = min((_noise(seen, sizes, factors), at) for at, factors in enumerate(tried))
+    if not noise * LEAST_GAIN < _noise(seen, sizes, np.ones(len(inputs))):
         return None
     factors: Array = (tried[best] / np.median(tried[best])).astype(np.float32)
     return factors

@@ -25,10 +25,6 @@ class Site:
     def x(self) -> Node:
         return self.user.inputs[0]
 
-    @property
-    def grouped(self) -> bool:
-        return self.user.op is Op.CONV and self.user.attrs.groups > 1
-
 
 @dataclass(frozen=True)
 class Weights:

@@ -1,6 +1,6 @@
 """Layers as named arrays, for a model that builds its graphs anew from its weights, as a text model does.
 
-For weights named W, the arrays are W.float16, or W.int8 and W.scales, with W.steps and W.factors where they apply.
+For weights named W, the arrays are W.float16, or W.int8 and W.scales, and W.steps, W.factors and W.shift as needed.
 W itself is left out of the file. While the model is open, an array that takes no memory stands in for it.
 """
 
@@ -24,7 +24,7 @@ def with_layers(weights: Mapping[str, Array], layers: Mapping[str, Layer], graph
     for name, layer in layers.items():
         if name not in needed and name in arrays and arrays[name].shape == layer.values.shape:
             del arrays[name]
-        parts = {layer.values.dtype.name: layer.values, "scales": layer.scales}
+        parts = {layer.values.dtype.name: layer.values, "scales": layer.scales, "shift": layer.shift}
         if steps := layer.steps:
             parts |= {"steps": np.array([steps.scale, steps.zero], FLOAT32), "factors": steps.factors}
         arrays |= {f"{name}.{part}": array for part, array in parts.items() if array is not None}
@@ -32,11 +32,12 @@ def with_layers(weights: Mapping[str, Array], layers: Mapping[str, Layer], graph
 
 
 def _layer(name: str, values: Array, arrays: Mapping[str, Array]) -> Layer:
-    scales, steps, factors = others = [arrays.get(f"{name}.{part}") for part in ("scales", "steps", "factors")]
+    others = [arrays.get(f"{name}.{part}") for part in ("scales", "steps", "factors", "shift")]
+    scales, steps, factors, shift = others
     sound = all(x is None or x.dtype == FLOAT32 for x in others) and (scales is None) == (values.dtype == np.float16)
     if not sound or (steps is not None and (steps.shape != (2,) or not steps[0] > 0 or steps[1] not in range(256))):
         raise ModelError(f"the quantised form of {name!r} is damaged")
-    return Layer(values, scales, None if steps is None else Steps(float(steps[0]), int(steps[1]), factors))
+    return Layer(values, scales, None if steps is None else Steps(float(steps[0]), int(steps[1]), factors), shift)
 
 
 def layers_in(arrays: Mapping[str, Array]) -> dict[str, Layer]:

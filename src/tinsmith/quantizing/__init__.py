@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from numbers import Real
 from os import PathLike
 from typing import Any, Literal
@@ -10,10 +9,9 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from tinsmith import compiler
-from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.errors import InputError
 from tinsmith.formats import bucketed, graphs, package
 from tinsmith.ir import Graph
-from tinsmith.ir.op import Data
 from tinsmith.passes.fold_scales import fold_scales
 from tinsmith.passes.sink_transposes import sink_transposes
 from tinsmith.quant.calibration import Run, Sample
@@ -86,18 +84,13 @@ def _open(source: Any, shapes: Shapes | None, calibration: object) -> Source:
     return open_source(source, shapes)
 
 
-def _as_stored(graph_for: Callable[[int], Graph], batched: bool) -> Callable[[int], Graph]:
-    """As a package has it: the same nodes at every batch size, 1 included, and a name for every array."""
-    arrays = graphs.Arrays()
-    description = graphs.encode_for_any_batch(graph_for, arrays) if batched else graphs.encode(graph_for(1), arrays)
-    data = {name: Data(array, name) for name, array in arrays.named.items()}
-    return lambda batch: graphs.decode(description, data, batch)
-
-
 def _folded(source: Source) -> Callable[[int], Graph]:
-    """With batch norm in the weights, so that a layer's error is that of what the next one reads."""
-    original = cache(source.graph)
-    try:
-        return _as_stored(lambda batch: fold_scales(sink_transposes(original(batch))), bool(source.batched))
-    except UnsupportedError:  # Folding constants can make a graph depend on its batch size. It then goes without.
-        return _as_stored(original, bool(source.batched))
+    """With batch norm in the weights, and as a package has it: the same nodes at every batch size, 1 included."""
+
+    def folded(batch: int) -> Graph:
+        return fold_scales(sink_transposes(source.graph(batch)))
+
+    arrays = graphs.Arrays()
+    description = graphs.encode_for_any_batch(folded, arrays) if source.batched else graphs.encode(folded(1), arrays)
+    data = package.as_data(arrays.named)
+    return lambda batch: graphs.decode(description, data, batch)
