@@ -1,18 +1,63 @@
 """Turns a neural network into small, fast, dependency-free C."""
 
-from tinsmith import coreml as coreml
-from tinsmith import models as models
-from tinsmith import nn as nn
-from tinsmith import train as train
-from tinsmith.api import Model as Model
-from tinsmith.api import compile as compile
-from tinsmith.emit.apps.preprocessing import Preprocessing as Preprocessing
-from tinsmith.errors import TinsmithError as TinsmithError
-from tinsmith.executor import Executor as Executor
-from tinsmith.formats.example_log import ExampleLog as ExampleLog
-from tinsmith.learn.learner import Learner as Learner
-from tinsmith.quantizing import quantize as quantize
-from tinsmith.saving import save_package as save_package
-from tinsmith.tensor import Device as Device
-from tinsmith.tensor import Tensor as Tensor
-from tinsmith.tensor import jit as jit
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+# Each name is imported when it is first used, so that a command pays only for what it runs.
+_MODULES = {
+    "Model": "tinsmith.api",
+    "compile": "tinsmith.api",
+    "Preprocessing": "tinsmith.emit.apps.preprocessing",
+    "TinsmithError": "tinsmith.errors",
+    "Executor": "tinsmith.executor",
+    "ExampleLog": "tinsmith.formats.example_log",
+    "Learner": "tinsmith.learn.learner",
+    "quantize": "tinsmith.quantizing",
+    "save_package": "tinsmith.saving",
+    "Device": "tinsmith.tensor",
+    "Tensor": "tinsmith.tensor",
+    "jit": "tinsmith.tensor",
+}
+__all__ = [
+    "Device",
+    "ExampleLog",
+    "Executor",
+    "Learner",
+    "Model",
+    "Preprocessing",
+    "Tensor",
+    "TinsmithError",
+    "compile",
+    "coreml",
+    "jit",
+    "models",
+    "nn",
+    "quantize",
+    "save_package",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from tinsmith import coreml, models, nn, train
+    from tinsmith.api import Model, compile
+    from tinsmith.emit.apps.preprocessing import Preprocessing
+    from tinsmith.errors import TinsmithError
+    from tinsmith.executor import Executor
+    from tinsmith.formats.example_log import ExampleLog
+    from tinsmith.learn.learner import Learner
+    from tinsmith.quantizing import quantize
+    from tinsmith.saving import save_package
+    from tinsmith.tensor import Device, Tensor
+    from tinsmith.tensor.jit import jit
+else:
+
+    def __getattr__(name):
+        if name in _MODULES:
+            return globals().setdefault(name, getattr(import_module(_MODULES[name]), name))
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"tinsmith.{name}"):
+            return import_module(f"tinsmith.{name}")
+        raise AttributeError(f"module 'tinsmith' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

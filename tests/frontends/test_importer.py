@@ -16,7 +16,7 @@ from tinsmith.ir.graph import topological
 
 
 def test_importing_tinsmith_does_not_import_onnx_or_torch():
-    check = "import sys, tinsmith; assert not {'onnx', 'torch'} & set(sys.modules)"
+    check = "import sys; from tinsmith import *; assert not {'onnx', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

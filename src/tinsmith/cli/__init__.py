@@ -1,52 +1,61 @@
 """The `tinsmith` command. Pillow, ONNX and the hub are imported only when used, so that it starts quickly."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from tinsmith.cli import (
-    bench,
-    build,
-    classify,
-    decide,
-    examples,
-    export,
-    federate,
-    inspect,
-    quantize,
-    run,
-    serve,
-    terminal,
-    train,
-    verify,
-)
+from tinsmith.cli import terminal
 from tinsmith.errors import TinsmithError
 
 _UsageError: Any = typer.BadParameter.__base__  # Click's in older Typers, and Typer's own private one in newer.
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (
-    classify.classify,
-    export.export,
-    build.build,
-    run.run,
-    inspect.inspect,
-    verify.verify,
-    bench.bench,
-    train.train,
-    quantize.quantize,
-):
-    app.command()(command)
-app.command()(serve.serve)
-app.command()(examples.examples)
-app.add_typer(federate.app, name="federate")
-app.command(cls=decide.WithSubcommands)(decide.decide)
+# Each is a module here, with a function of the same name or else an `app` of subcommands.
+COMMANDS = (
+    "classify",
+    "export",
+    "build",
+    "run",
+    "inspect",
+    "verify",
+    "bench",
+    "train",
+    "quantize",
+    "serve",
+    "examples",
+    "federate",
+    "decide",
+)
 
 
-@app.callback(invoke_without_command=True)
+def _application(arguments: Sequence[str]) -> typer.Typer:
+    """With only the command that is asked for, since importing them all takes half a second."""
+    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+    app.callback(invoke_without_command=True)(root)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        module = import_module(f"tinsmith.cli.{name}")
+        if isinstance(group := getattr(module, "app", None), typer.Typer):
+            app.add_typer(group, name=name)
+        else:
+            app.command(name, cls=getattr(module, "WithSubcommands", None))(getattr(module, name))
+    return app
+
+
+def _application_of_process() -> typer.Typer:
+    """What is imported lasts, so the collector need search it for garbage neither now, nor later, nor at exit."""
+    gc.disable()
+    app = _application(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
+    return app
+
+
 def root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
@@ -62,6 +71,7 @@ def root(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury the one line that says what failed.
+    app = _application_of_process() if arguments is None else _application(arguments)
     try:
         with terminal.showing_log():
             status = app(arguments, prog_name="tinsmith", standalone_mode=False)

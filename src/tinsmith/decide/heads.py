@@ -69,7 +69,7 @@ def _head(name: str, task: Any) -> Head:
     """`task` is the options, as a list or with their descriptions, or an object of settings that holds them."""
     settings = {"options": task}
     if isinstance(task, Mapping) and not all(isinstance(value, str | None) for value in task.values()):
-        settings = {_GLINER2_NAMES.get(key, key): value for key, value in task.items()}
+        settings = {_GLINER2_NAMES.get(key, str(key)): value for key, value in task.items()}
         if "options" not in settings or settings.keys() - set(_SETTINGS):
             given = reprlib.repr(list(task))
             raise InputError(f'The head {name!r} takes "options", and "multiple" or "threshold" if any, not {given}.')

@@ -54,7 +54,7 @@ def train_head(
     if not len(labels):
         raise InputError(f"The head {start.head.name!r} has no examples to learn from.")
     features, labels = np.asarray(embeddings, np.float32), np.asarray(labels, np.int64)
-    prior, regression = trust * start.logits(features), Regression(*start.weights.shape[::-1], threads)
+    prior, regression = trust * start.logits(features), Regression(features.shape[1], len(start.bias), threads)
     scale, held_out = 1.0, None
     if len(labels) > 1:
         unseen, folds = prior.copy(), _folds(labels)

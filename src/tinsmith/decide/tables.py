@@ -112,7 +112,7 @@ def _reader(content: str, separator: str, strict: bool) -> Any:
 
 def _header(content: str) -> tuple[int, list[str], str]:
     """Its position among the rows, its names, and the separator that gives it the most."""
-    found = []
+    found: list[tuple[int, list[str], str]] = []
     for separator in _SEPARATORS:
         rows = islice(_reader(content, separator, strict=False), TITLE_ROWS)
         named = enumerate(list(map(_column_name, row)) for row in rows)
