@@ -239,7 +239,7 @@ def test_an_image_model_adapts_to_slanted_digits(path):
         assert accuracy() > max(before + 0.05, 0.9)
 
 
-def test_a_decider_learns_from_corrections(tmp_path):
+def test_a_decider_learns_from_corrections(tmp_path, caplog):
     path, random = tmp_path / "decider.tinsmith", np.random.default_rng(0)
     Decider(tiny_encoder.write_folder(tmp_path / "encoder"), buckets="L16_H2_K2").save(path)
     heads = {"team": ["money", "safety"], "urgency": ["low", "high"], "tags": {"options": ["a"], "multiple": True}}
@@ -266,8 +266,10 @@ def test_a_decider_learns_from_corrections(tmp_path):
         for text in taught:
             for _ in range(2):
                 learner.log(text, {"team": "safety" if texts[text] == "money" else "money"})
-            learner.log(text, {"team": texts[text]})  # The last word counts.
+            learner.examples.log({"text": text, "label": texts[text].title()}, "TEAM")  # The last word counts.
+        learner.examples.log({"text": "help", "label": "sales"}, "team")
         assert trained(learner).promoted
+        assert "no option such as 'sales'" in caplog.text
         after = choices(learner.predict)
         assert np.mean([choice == texts[text] for choice, text in zip(after, unseen, strict=True)]) > 0.9
         assert choices(Decider(path).decide) == after != before

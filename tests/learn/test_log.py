@@ -177,6 +177,17 @@ def test_the_cap_holds_for_the_files_at_every_moment(folder, monkeypatch, cap, s
     assert cap / 2 < max(peaks) <= cap
 
 
+def test_the_cap_holds_when_no_two_examples_are_alike(folder, monkeypatch):
+    peaks, checkpoint = [], Tables.checkpoint
+    monkeypatch.setattr(Tables, "checkpoint", lambda self: peaks.append(on_disk(folder)) or checkpoint(self))
+    with ExampleLog(folder, 2_000_000) as log:
+        for length in np.random.default_rng(0).permutation(20_000):
+            log.log({"x": np.zeros((length, 0))})
+        assert len(log.batch(5)["x"]) == 1
+        assert log.total_examples < 20_000
+    assert max(peaks) <= 2_000_000
+
+
 def test_the_limits_are_remembered_and_can_be_lowered(folder, clock):
     with ExampleLog(folder, 200_000_000, timedelta(days=90)) as log:
         fill(log, 1000, size=900)

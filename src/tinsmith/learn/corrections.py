@@ -1,6 +1,9 @@
 """A `Decider` whose heads learn from corrections. The encoder stays as it is."""
 
-from collections.abc import Callable, Mapping
+import logging
+import math
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from tinsmith.decide.learning import ZERO_SHOT_TRUST, train_head
 from tinsmith.decide.linear import LinearHead
 from tinsmith.errors import InputError
 from tinsmith.formats.example_log import ExampleLog
+from tinsmith.formats.example_log.layout import Layout
 from tinsmith.formats.example_log.log import newest
 from tinsmith.ir.dtype import Array
 from tinsmith.learn import judging
@@ -30,17 +34,32 @@ def correction(text: str, option: str) -> dict[str, Array]:
     return {TEXT: np.array(text[:MAX_CHARACTERS]), LABEL: np.array(option)}
 
 
-def _labels(log: ExampleLog, head: Head) -> dict[str, int]:
-    """By text. The last correction of a text counts."""
+def _folded(name: str) -> str:
+    """Imported files spell a head or an option with other capitals, spaces or Unicode forms than the app does."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _labels(log: ExampleLog, head: Head, others: Collection[str]) -> dict[str, int]:
+    """By text. The last correction of a text counts. `others` are the names of all heads."""
+
+    def serves(layout: Layout) -> bool:
+        texts = {field.name for field in layout.fields if field.dtype.kind == "U" and math.prod(field.shape) == 1}
+        names = (name for name in layout.targets if name == head.name or name not in others)
+        return texts >= {TEXT, LABEL} and _folded(head.name) in map(_folded, names)
+
     positions = {option: position for position, option in enumerate(head.options)}
-    pairs = (
-        (example[TEXT].item(), example[LABEL].item())
-        for example in newest(log, head.name, MOST_CORRECTIONS)
-        if all(
-            name in example and example[name].size == 1 and example[name].dtype.kind == "U" for name in (TEXT, LABEL)
-        )
-    )
-    return {text: positions[option] for text, option in pairs if option in positions}
+    loosely = {_folded(option): position for option, position in positions.items()}
+    labels, unknown = {}, []
+    for example in newest(log, serves, MOST_CORRECTIONS):
+        option = example[LABEL].item()
+        if (position := positions.get(option, loosely.get(_folded(option)))) is None:
+            unknown.append(option)
+        else:
+            labels[example[TEXT].item()] = position
+    if unknown:
+        message = "%d corrections of %r are passed over: it has no option such as %r."
+        logging.getLogger("tinsmith").warning(message, len(unknown), head.name, unknown[0])
+    return labels
 
 
 def _score(head: LinearHead, embeddings: Array, labels: Array) -> Score:
@@ -89,7 +108,7 @@ class Corrections:
         outcomes, most_held = [], 0
         for head in (head for head in self._asked if not head.multiple):
             start = learned.get(head.name) or decider.linear_head(head)  # A learned one may have more options.
-            by_text = _labels(log, start.head)
+            by_text = _labels(log, start.head, {each.name for each in self._asked} | learned.keys())
             marks = (judging.fingerprint(text.encode(errors="replace")) for text in by_text)
             held = np.array(list(map(judging.is_held_out, marks)), bool)
             most_held = max(most_held, int(held.sum()))

@@ -3,26 +3,27 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from tinsmith.decide.heads import Tasks, parse_heads
 from tinsmith.errors import InputError
 from tinsmith.formats import bucketed
 from tinsmith.formats.example_log import ExampleLog
 from tinsmith.formats.package import SUFFIX, is_package
-from tinsmith.learn.corrections import Corrections
 from tinsmith.learn.judging import Outcome, StoppedError
 from tinsmith.learn.network import Network, Recipe
 from tinsmith.learn.versions import Versions
 from tinsmith.train.data import require_count
+
+if TYPE_CHECKING:
+    from tinsmith.decide.heads import Tasks
 
 POLL_SECONDS = 0.5  # How often a job that waits asks the app's condition.
 
@@ -46,7 +47,7 @@ class Learner:
         log: ExampleLog | str | PathLike[str],
         *,
         when: Callable[[], object] = lambda: True,
-        heads: Tasks | None = None,
+        heads: "Tasks | None" = None,
         steps: int = 200,
         batch_size: int = 32,
         learning_rate: float = 0.001,
@@ -65,10 +66,12 @@ class Learner:
             raise InputError(f"when must be a function that says whether to train now, not {when!r}.")
         frozen = (freeze,) if isinstance(freeze, str) else tuple(freeze)
         recipe = Recipe(steps, batch_size, learning_rate, frozen, target, regression)
-        asked = None if heads is None else parse_heads(heads)
+        asked = list(heads) if isinstance(heads, Iterator) else heads
 
         def load(path: Path) -> Version:
             if bucketed.has_buckets(path):
+                from tinsmith.learn.corrections import Corrections  # Only models of text need all that it imports.
+
                 return Corrections(path, asked, threads)
             if asked:
                 raise InputError(f"heads are for a Decider's package, which {path} is not.")

@@ -171,9 +171,9 @@ def stacks(log: ExampleLog, layouts: Iterable[Layout], n: int, random: np.random
     return log._decoded(lambda: {layout: decode_stacked(layout, rows) for layout, rows in drawn})
 
 
-def newest(log: ExampleLog, target: str, n: int) -> list[Example]:
-    """The last `n` that serve `target`, oldest first."""
-    rows = log._use(lambda tables: sampling.newest(tables, sampling.serving(tables, target), n))
+def newest(log: ExampleLog, wanted: Callable[[Layout], bool], n: int) -> list[Example]:
+    """The last `n` with a layout that is `wanted`, oldest first."""
+    rows = log._use(lambda tables: sampling.newest(tables, [k for k in tables.kinds() if wanted(k.layout)], n))
     return log._decoded(lambda: [decode(*row) for row in rows])
 
 

@@ -139,7 +139,9 @@ class Tables:
                 for kind, part in self._census_of(index).ids.items():
                     ids[kind].append(part)
             rows = self.database.execute("SELECT id, layout FROM kinds ORDER BY id")
-            self._kinds = [Kind(from_text(text), ids[kind], sum(map(len, ids[kind]))) for kind, text in rows]
+            self._kinds = [
+                Kind(from_text(text), ids[kind], sum(map(len, ids[kind]))) for kind, text in rows if ids[kind]
+            ]
         return self._kinds
 
     def _create_chunk(self, first: int) -> None:
@@ -185,10 +187,9 @@ class Tables:
         execute, before, first = self.database.execute, self.pages(), self.chunks[0]
         oldest, *others = map(self._census_of, range(len(self.chunks)))
         kept = oldest.kinds[end - first :]
-        unused = set(oldest.ids).difference(kept.tolist(), *(census.ids for census in others))
+        used = set(kept.tolist()).union(*(census.ids for census in others))
         self.checkpoint()
         execute("BEGIN IMMEDIATE")
-        self.database.executemany("DELETE FROM kinds WHERE id = ?", zip(unused))
         if len(kept):
             self._create_chunk(end)
             execute(f"INSERT INTO chunk_{end} SELECT * FROM chunk_{first} WHERE id >= ? ORDER BY id", (end,))
@@ -199,9 +200,18 @@ class Tables:
         freed = before - self.pages() + self.number("PRAGMA freelist_count") if others else 0
         self.change(chunk_start=self.settings.chunk_start - freed, deleted=first + len(oldest.kinds) - len(kept))
         execute("COMMIT")
+        self._forget_kinds(used)
         self.chunks[:1] = [end] if len(kept) else []
         self.kind_ids, self._kinds = {}, None
         del self.censuses[first]
+
+    def _forget_kinds(self, used: set[int]) -> None:
+        """A commit for each, since they may lie on more pages than the write-ahead log has room for."""
+        before = self.pages()
+        for (kind,) in self.database.execute("SELECT id FROM kinds").fetchall():
+            if kind not in used:
+                self.database.execute("DELETE FROM kinds WHERE id = ?", (kind,))
+        self.change(chunk_start=self.settings.chunk_start - (before - self.pages()))
 
     def checkpoint(self) -> bool:
         """Flush all to the database and empty the write-ahead log, unless another program is reading."""
