@@ -108,3 +108,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(command):
 def test_without_flower_a_command_says_what_to_install(monkeypatch):
     monkeypatch.setattr(flower, "find_spec", lambda name: None)
     assert "pip install '.[federated]'" in tinsmith("federate", "keys", "keys").errors
+
+
+def test_the_help_of_an_argument_shows_with_the_typer_that_flower_allows():
+    assert "Where the keys go" in tinsmith("federate", "keys", "--help").output

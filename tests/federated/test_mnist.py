@@ -8,8 +8,9 @@ from command_line import tinsmith
 from federated.grids import federate, node
 from federated.problem import MODEL, STATE
 from mnist_networks import MNIST_FOLDER, needs_mnist
+from nn.test_datasets import idx
 
-from tinsmith import nn
+from tinsmith import api, nn
 from tinsmith.federated import digits
 
 
@@ -18,6 +19,19 @@ def test_each_client_holds_mostly_its_own_digits():
     owners = digits.deal(labels, 4, seed=0)
     for client in range(4):
         assert 0.95 < np.mean(labels[owners == client] % 4 == client) < 0.99
+
+
+def test_a_short_demonstration_on_made_up_digits():
+    labels = np.arange(600, dtype=np.uint8) % 10
+    images = np.random.default_rng(0).integers(0, 256, (10, 28, 28), np.uint8)[labels]
+    for part in ("train", "t10k"):
+        Path(f"{part}-images-idx3-ubyte").write_bytes(idx(images))
+        Path(f"{part}-labels-idx1-ubyte").write_bytes(idx(labels))
+    options = "--clients", 2, "--rounds", 1, "--quantize", "-o", "digits.tinsmith"
+    result = tinsmith("federate", "demo", "mnist", "--data", ".", *options)
+    (scores,) = api.compile("digits.tinsmith").run({"input": images[:, None].astype(np.float32)}).values()
+    assert f"Together    {np.mean(scores.argmax(1) == labels):.2%} of 600" in result.output
+    assert np.mean(scores.argmax(1) == labels) > 0.5
 
 
 @needs_mnist

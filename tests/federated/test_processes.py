@@ -46,7 +46,8 @@ class Federation:
 
 
 @pytest.fixture
-def federation():
+def federation(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # A killed process leaves its folder.
     with ExitStack() as stack:
         yield Federation(stack)
     wait_until(lambda: not running_here(), running_here)

@@ -71,9 +71,7 @@ def _gather_masked(nodes: Nodes, picked: list[int], instruction: Instruction, se
     try:
         if len(counts) < 2:
             raise RejectedError("needs two nodes with examples")
-        mean, kept = secure.mean_update(
-            cast(Grid, grid), instruction.without_package(), counts, alike=alike, timeout=settings.timeout
-        )
+        mean, kept = secure.mean_update(cast(Grid, grid), instruction, counts, alike=alike, timeout=settings.timeout)
     except RejectedError as error:
         return Gathered(None, 0, grid.bytes, [*faults, f"secure aggregation {error}"])
     faults += [f"{nodes.names[node]} dropped out" for node in counts if node not in kept]

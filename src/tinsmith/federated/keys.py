@@ -78,21 +78,16 @@ def _write_private(path: Path, content: bytes) -> Path:
     return path
 
 
-def _text(path: Path) -> bytes:
-    """Keys travel through mail and editors, which change the ends of their lines."""
-    return b"\n".join(line.strip() for line in path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()) + b"\n"
-
-
 def read_certificate(path: Path) -> x509.Certificate:
     try:
-        return x509.load_pem_x509_certificate(_text(path))
+        return x509.load_pem_x509_certificate(path.read_bytes())
     except ValueError:
         raise InputError(f"{path} holds no whole certificate. It must come from `tinsmith federate keys`.") from None
 
 
 def read_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
     try:
-        key = serialization.load_ssh_private_key(_text(path), None)
+        key = serialization.load_ssh_private_key(path.read_bytes(), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
@@ -107,7 +102,7 @@ def read_allowed(folder: Path) -> dict[str, ec.EllipticCurvePublicKey]:
     allowed: dict[str, ec.EllipticCurvePublicKey] = {}
     for path in sorted((folder / ALLOWED).glob("[!.]*.pub")):
         try:
-            key = serialization.load_ssh_public_key(_text(path))
+            key = serialization.load_ssh_public_key(path.read_bytes())
         except (ValueError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, ec.EllipticCurvePublicKey):
