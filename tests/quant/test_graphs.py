@@ -73,7 +73,8 @@ def test_a_convolutional_network(quantize, tmp_path):
     assert len(casts_to(graph, np.uint8)) == 4  # None for the depthwise layer, and one that two layers share.
     assert arrays(graph)["depthwise.weight"].dtype == np.float32 and "stem.weight" not in arrays(graph)
     (stem,) = (node for node in graph.nodes if node.op is Op.CONV and node.inputs[0].shape[-1] == 3)
-    assert [user.op for user in graph.users[stem]] == [Op.ADD]  # All that is left of the batch norm.
+    shifted = graph.only_user(stem)  # All that is left of the batch norm, and of the correction of the mean.
+    assert (shifted.op, graph.only_user(shifted).op) == (Op.ADD, Op.RELU)
 
     exact, rounded = answer(open_source(network, shapes).graph(64), x), answer(graph, x)
     assert 0 < distance(rounded, exact) < 0.03

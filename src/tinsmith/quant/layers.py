@@ -96,9 +96,12 @@ def applied(graph: Graph, layers: Mapping[str, Layer]) -> Graph:
     sites, rewriter = {site.user: (site, weights.name) for weights in chosen for site in weights.sites}, Rewriter()
 
     def visit(old: Node, new: Node) -> Node:
-        if old not in sites:
-            return new
-        site, name = sites[old]
-        return rewriter.narrowed(site, new, name, layers[name])
+        if old in sites:
+            site, name = sites[old]
+            return rewriter.narrowed(site, new, name, layers[name])
+        if old.op is Op.ADD and old.inputs[0] in sites and new.inputs[0].op is Op.ADD and new.inputs[1].static:
+            (product, shift), bias = new.inputs[0].inputs, new.inputs[1]
+            return product + (shift + bias)  # One addition at run time.
+        return new
 
     return rebuild(graph, visit)
