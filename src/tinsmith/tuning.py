@@ -18,7 +18,7 @@ from tinsmith.emit.files import write_whole
 from tinsmith.emit.in_process import model_source
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
-from tinsmith.lower.kernel import Banded, WinogradInput
+from tinsmith.lower.kernel import Banded
 from tinsmith.lower.program import Program
 from tinsmith.runtime.cache import cache_directory
 from tinsmith.runtime.executable import Executable
@@ -38,12 +38,10 @@ def profiles(executables: Sequence[Executable]) -> list[Array]:
 
 def by_problem(program: Program, seconds: Array) -> dict[Problem, float]:
     totals: dict[Problem, float] = defaultdict(float)
-    before = 0.0  # Winograd's input transform, which some tiles make a step of its own.
     for step, time in zip(program.steps, seconds, strict=True):
         tile = getattr(step.kernel.producer if isinstance(step.kernel, Banded) else step.kernel, "tile", None)
         if tile:
-            totals[tile.problem] += before + time
-        before = time if isinstance(step.kernel, WinogradInput) else 0.0
+            totals[tile.problem] += time
     return totals
 
 

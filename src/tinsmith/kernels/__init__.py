@@ -35,7 +35,6 @@ GENERATORS: dict[type[described.Kernel], Callable[[Writer, Unit, Any], int]] = {
     described.Contraction: contract.write_contraction,
     described.Sliding: window.write_sliding,
     described.Banded: banded.write_banded,
-    described.WinogradInput: winograd.write_input,
     described.WinogradProduct: winograd.write_product,
     described.Unpool: unpool.write_unpool,
     described.Indexed: indexed.write_indexed,

@@ -12,11 +12,10 @@ from tinsmith.kernels.expr import Place, Vectors, evaluate_and_store, pixel_cell
 from tinsmith.kernels.loops import each_vector
 from tinsmith.kernels.tile import Block, tile_function
 from tinsmith.kernels.writer import Unit, Writer, digits, span, times, total
-from tinsmith.lower.kernel import Axis, Contraction, Patches, WinogradInput, WinogradProduct
+from tinsmith.lower.kernel import Axis, Contraction, Patches, WinogradProduct
 from tinsmith.lower.view import ceil_div
 from tinsmith.lower.winograd import transforms
 
-SMALLEST_TASK = 16_384  # transformed elements
 VECTORS = Vectors(0)
 
 
@@ -89,15 +88,6 @@ def input_function(unit: Unit, patches: Patches, plane: int) -> str:
     return unit.function(f"winograd{patches.m}_transform", parameters, c)
 
 
-def write_input(c: Writer, unit: Unit, kernel: WinogradInput) -> int:
-    patches = kernel.patches
-    together = ceil_div(SMALLEST_TASK, patches.points * patches.image[3])
-    start, stop = span(c, "patch", "task", together, patches.count)
-    out = total("(float *)output", times(start, patches.channel_stride))
-    c.line(f"{input_function(unit, patches, patches.plane)}(in[0], {out}, {start}, {stop});")
-    return ceil_div(patches.count, together)
-
-
 def output_function(unit: Unit, kernel: WinogradProduct, columns: int) -> str:
     """Transforms one patch's products, for one panel, and stores those of its pixels that are inside the output."""
     c, vectors, patches = Writer(), Vectors(unit.target.lanes), kernel.patches
@@ -141,30 +131,28 @@ def write_panel(c: Writer, unit: Unit, kernel: WinogradProduct, panel: str, tile
 
             def call(height: int, row: str, index: str, columns: int = columns, point: str = point) -> str:
                 name = tile_function(unit, Block(product, height, columns, tile.width, share))
-                out = f"scratch + {point} * {kernel.scratch_plane} + ({row} - first) * {tile.width}"
+                out = f"products + {point} * {kernel.scratch_plane} + ({row} - first) * {tile.width}"
                 return f"{name}(a, b, {out}, in, 0, {row} - first, 0, {ahead(product, share, index, tiles[0])});"
 
             each_tile(c, tile, patches.count, *tiles, call)
         with c.loop("patch", "last", "first") as patch:
-            products = f"scratch + ({patch} - first) * {tile.width}"
+            products = f"products + ({patch} - first) * {tile.width}"
             name = output_function(unit, kernel, columns)
             c.line(f"{name}({products}, output, in, {patch}, {times(panel, tile.width)});")
 
 
 def write_product(c: Writer, unit: Unit, kernel: WinogradProduct) -> int:
+    """A task is one panel of one block. A thread transforms a block only when it comes to it from another."""
     patches, tile = kernel.patches, kernel.tile
-    tiles, panels = ceil_div(patches.count, tile.rows), ceil_div(kernel.columns, tile.width)
-    grid = (ceil_div(tiles, kernel.block), 1 if kernel.reads_image else panels)
+    tiles = ceil_div(patches.count, tile.rows)
+    grid = (ceil_div(tiles, kernel.block), ceil_div(kernel.columns, tile.width))
     block, panel = digits("task", grid)
     start, stop = span(c, "tile", block, kernel.block, tiles)
     first, last = (first_row(tile, str(index), tiles)[0] for index in (start, stop))
     c.line(f"ptrdiff_t first = {first}, last = {last};")
-    if kernel.reads_image:
-        c.line(f"float *patches = scratch + {patches.points * kernel.scratch_plane};")
+    c.line(f"float *products = scratch + 16, *patches = products + {patches.points * kernel.scratch_plane};")
+    with c.block(f"if (scratch[0] != (float)({block} + 1))"):
         c.line(f"{input_function(unit, patches, kernel.input_plane)}(in[0], patches, first, last);")
-        with c.loop("panel", panels) as panel:
-            write_panel(c, unit, kernel, panel, (start, stop))
-    else:
-        c.line(f"const float *patches = (const float *)in[0] + first * {patches.channel_stride};")
-        write_panel(c, unit, kernel, panel, (start, stop))
+        c.line(f"scratch[0] = (float)({block} + 1);")
+    write_panel(c, unit, kernel, panel, (start, stop))
     return math.prod(grid)

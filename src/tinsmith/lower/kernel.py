@@ -276,32 +276,19 @@ class Patches:
     def channel_stride(self) -> int:
         return ceil_div(self.image[3], self.lanes) * self.lanes
 
-    @property
-    def plane(self) -> int:
-        """Floats from one point's matrix to the next."""
-        return odd_lines(self.count * self.channel_stride)
-
-
-@dataclass(frozen=True)
-class WinogradInput(Kernel):
-    """Transforms an image to [points, patches, channels]."""
-
-    patches: Patches
-
-    @property
-    def kind(self) -> str:
-        return f"winograd{self.patches.m}_input"
-
 
 @dataclass(frozen=True)
 class WinogradProduct(Accumulating):
-    """One matrix product per point, by a filter packed as [panels, points, channels, width], and the transform back."""
+    """A block of patches is transformed into scratch, multiplied point by point, and transformed back.
+
+    The filter is packed as [panels, points, channels, width]. Threads that share a block each transform it, which costs
+    less than reading it from another core's cache.
+    """
 
     patches: Patches
     columns: int
     tile: Tile
     block: int  # Tiles in a task.
-    reads_image: bool  # Whether a task transforms its own patches, into scratch, and then runs every panel.
 
     @property
     def kind(self) -> str:
@@ -318,13 +305,12 @@ class WinogradProduct(Accumulating):
 
     @property
     def input_plane(self) -> int:
-        held = odd_lines(self.block * self.tile.rows * self.patches.channel_stride)
-        return held if self.reads_image else self.patches.plane
+        return odd_lines(self.block * self.tile.rows * self.patches.channel_stride)
 
     @property
     def scratch_bytes(self) -> int:
-        """The products of one panel, then the transformed input if it is held here."""
-        return 4 * self.patches.points * (self.scratch_plane + self.input_plane * self.reads_image)
+        """A line that says which block is held, the products of one panel, and the transformed block."""
+        return 64 + 4 * self.patches.points * (self.scratch_plane + self.input_plane)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tinsmith.ir.dtype import FLOAT32, Array
 from tinsmith.ir.evaluate import value_of
 from tinsmith.lower import pack
 from tinsmith.lower.arithmetic import FLOAT, Arithmetic
-from tinsmith.lower.kernel import Patches, Tile, WinogradInput, WinogradProduct, call
+from tinsmith.lower.kernel import Patches, Tile, WinogradProduct, call
 from tinsmith.lower.tiles import choose_tile
 from tinsmith.lower.view import ceil_div
 from tinsmith.target import Target
@@ -26,7 +26,7 @@ WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # For integers: B and G ar
 TRANSFORM_CYCLES = {2: 80, 4: 260}  # For one vector of one patch, in either direction, its trip to memory included.
 WORTHWHILE = 0.92  # Winograd costs memory and accuracy, so it has to win clearly.
 FEWEST_TILES, MOST_TILES = 3, 8  # In a block: enough to repay streaming the weights, and few enough for L1.
-FEWEST_BLOCKS = 8  # With fewer, the threads share panels instead, and so they share one transformed input.
+FEWEST_BLOCKS = 8  # With fewer, the threads share each block, panel by panel.
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,8 @@ def conv(node: Node, patches: Patches, target: Target) -> Node:
     tiles = ceil_div(patches.count, tile.rows)
     # A block's transformed input is read once for each panel, so it should stay in L2 beside the passing weights.
     fitting = target.l2_bytes // 2 // (4 * patches.points * channels * tile.rows)
-    reads_image = fitting >= FEWEST_TILES and tiles >= FEWEST_BLOCKS * FEWEST_TILES
-    most = min(fitting, tiles // FEWEST_BLOCKS) if reads_image else max(fitting, 5)
+    plenty = fitting >= FEWEST_TILES and tiles >= FEWEST_BLOCKS * FEWEST_TILES
+    most = min(fitting, tiles // FEWEST_BLOCKS) if plenty else max(fitting, 5)
     block = ceil_div(tiles, ceil_div(tiles, min(most, MOST_TILES)))
 
     matrix = build.reshape(filter_, (-1, columns))
@@ -125,5 +125,4 @@ def conv(node: Node, patches: Patches, target: Target) -> Node:
     weights = build.cast(
         transformed(build.reshape(by_panel, (by_panel.shape[0], 9, -1)), patches), patches.arithmetic.b
     )
-    source = image if reads_image else call(WinogradInput(patches), [image], (patches.points, patches.plane))
-    return call(WinogradProduct(patches, columns, tile, block, reads_image), [source, weights], node.shape)
+    return call(WinogradProduct(patches, columns, tile, block), [image, weights], node.shape)

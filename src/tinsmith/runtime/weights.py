@@ -33,7 +33,7 @@ def recipes(nodes: Sequence[Node]) -> list[bytes]:
     found: dict[Node, bytes] = {}
     for node in topological(nodes):
         if node.inputs:
-            parts = (node.op.name, node.attrs, [found[source] for source in node.inputs])
+            parts: tuple[object, ...] = (node.op.name, node.attrs, [found[source] for source in node.inputs])
         else:
             array = node.attrs.array
             small = node.op is Op.CONSTANT and node.nbytes <= LARGEST_COMPARED

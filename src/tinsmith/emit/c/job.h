@@ -11,10 +11,18 @@ typedef struct {
     int threads;
 } ts_job;
 
+/* A thread's scratch starts each job with a zero, so that a kernel can tell what its earlier tasks have left there. */
+static float *ts_fresh_scratch(const ts_job *job, int thread) {
+    float *scratch = (float *)(void *)(job->scratch + (size_t)thread * job->scratch_bytes);
+    if (job->scratch_bytes) scratch[0] = 0;
+    return scratch;
+}
+
 static int ts_run_alone(const ts_job *job) {
     int failed = 0;
+    float *scratch = ts_fresh_scratch(job, 0);
     for (int task = 0; task < job->tasks; task++) {
-        failed |= job->kernel(job->output, job->in, (float *)(void *)job->scratch, task);
+        failed |= job->kernel(job->output, job->in, scratch, task);
     }
     return failed;
 }

@@ -41,7 +41,7 @@ static void ts_relax(unsigned spins) {
 
 static void ts_work(ts_pool *pool, int index) {
     const ts_job job = pool->job;
-    float *scratch = (float *)(void *)(job.scratch + (size_t)index * job.scratch_bytes);
+    float *scratch = ts_fresh_scratch(&job, index);
     for (int turn = 0; turn < job.threads; turn++) {
         ts_seat *seat = &pool->seats[(index + turn) % job.threads];
         for (int task; TS_GET(seat->next) < seat->end && (task = TS_ADD(seat->next, 1)) < seat->end;) {
