@@ -16,6 +16,7 @@ from tinsmith.feeds import TensorSpec, checked
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
 from tinsmith.passes.rebatch import rebatch
+from tinsmith.runtime.cpus import thread_count
 from tinsmith.runtime.executable import Executable
 from tinsmith.sources import Shapes, Source, open_source
 from tinsmith.target import host, resolve
@@ -31,7 +32,7 @@ class Model:
     def __init__(
         self, source: Source, threads: int | None, winograd: bool, precision: str = "float32", tune: bool = False
     ) -> None:
-        self.threads = compiler.thread_count(threads)
+        self.threads = thread_count(threads)
         self._builder = builder = Builder(host(precision), self.threads, winograd, tune)
         self.precision = "bf16" if "bf16" in builder.target.extensions else "float32"
         self._source, self._graph_for = source, lru_cache(3)(source.graph)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from tinsmith.emit.in_process import MOST_THREADS
 from tinsmith.errors import InputError
 from tinsmith.ir import Graph
 from tinsmith.ir.op import Placeholder
@@ -18,7 +17,7 @@ from tinsmith.passes.fold_scales import fold_scales
 from tinsmith.passes.shorten_sums import shorten_sums
 from tinsmith.passes.simplify import simplify
 from tinsmith.passes.sink_transposes import sink_transposes
-from tinsmith.runtime.cpus import usable_cpus
+from tinsmith.runtime.cpus import thread_count
 from tinsmith.runtime.executable import Executable
 from tinsmith.target import Target, host
 
@@ -31,14 +30,6 @@ def stages(target: Target, winograd: bool) -> list[Stage]:
     select = partial(select_kernels, target=target, allow_winograd=winograd)
     narrow = partial(lower_narrow, target=target, allow_winograd=winograd)
     return [*PASSES, narrow, fold_scales, select, fuse, partial(fuse_bands, target=target)]
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is None:
-        return min(usable_cpus(), MOST_THREADS)
-    if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
-        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
-    return threads
 
 
 def plan(

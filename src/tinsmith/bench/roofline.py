@@ -17,9 +17,10 @@ from tinsmith.emit.network import INCLUDES
 from tinsmith.ir import Op
 from tinsmith.ir.dtype import Array
 from tinsmith.kernels.writer import Unit, Writer
+from tinsmith.lower.addresses import WEIGHTS
 from tinsmith.lower.arithmetic import FLOAT, Arithmetic
 from tinsmith.lower.kernel import Banded, Contraction, Indexed, WinogradProduct
-from tinsmith.lower.program import WEIGHTS, Program, Step
+from tinsmith.lower.program import Program, Step
 from tinsmith.runtime.cache import compiled
 from tinsmith.runtime.executable import Executable
 from tinsmith.runtime.memory import allocate

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tinsmith import compiler
+from tinsmith import recall
 from tinsmith.decide.files import Files
 from tinsmith.decide.heads import Head, widest
 from tinsmith.errors import InputError
@@ -14,7 +14,8 @@ from tinsmith.formats.buckets import Bucket
 from tinsmith.ir import Graph
 from tinsmith.ir.dtype import Array
 from tinsmith.quant.stored import narrowing
-from tinsmith.runtime.executable import Executable
+from tinsmith.runtime.cpus import thread_count
+from tinsmith.runtime.loaded import Loaded
 
 MASKED = -1e4  # Added to a score that must count for nothing. It is finite in float16, and its exponential is 0.
 
@@ -49,14 +50,14 @@ class Programs:
     """Compiles each graph when it is first asked for, once."""
 
     def __init__(self, graph_for: Callable[[Any], Graph], threads: int | None) -> None:
-        self._graph_for, self._threads, self._lock = graph_for, compiler.thread_count(threads), threading.Lock()
-        self.ready: dict[Any, Executable] = {}
+        self._graph_for, self._threads, self._lock = graph_for, thread_count(threads), threading.Lock()
+        self.ready: dict[Any, Loaded] = {}
 
-    def __call__(self, key: Any) -> Executable:
+    def __call__(self, key: Any) -> Loaded:
         if key not in self.ready:
             with self._lock:
                 if key not in self.ready:
-                    self.ready[key] = compiler.build(self._graph_for(key), self._threads)
+                    self.ready[key] = recall.load(self._graph_for(key), self._threads)
         return self.ready[key]
 
 
@@ -114,8 +115,8 @@ class Backbone(ABC):
             request = self.tokenize(text, heads)
             bucket = smallest_bucket(request, buckets)
             executable, feeds = self._programs(bucket), self.feeds(request, bucket)
-            results = executable.run([feeds[spec.name] for spec in executable.program.inputs])
-            logits = results[[spec.name for spec in executable.program.outputs].index("logits")]
+            results = executable.run([feeds[spec.name] for spec in executable.layout.inputs])
+            logits = results[[spec.name for spec in executable.layout.outputs].index("logits")]
             rows = [row[: len(head.options)] for head, row in zip(heads, logits, strict=False)]
             found.append(Scores(rows, len(request.tokens) > bucket.tokens))
         return found

@@ -5,10 +5,13 @@ import threading
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tinsmith.emit.library import Library
 from tinsmith.emit.text import c_identifier
 from tinsmith.errors import InputError
+
+if TYPE_CHECKING:  # Much writes files that has no other use for the compiler.
+    from tinsmith.emit.library import Library
 
 
 def default_prefix(path: Path) -> str:
@@ -34,7 +37,7 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def write_library(
-    make: Callable[[str, str], Library],
+    make: Callable[[str, str], "Library"],
     path: str | PathLike[str],
     prefix: str | None,
     weights: str | PathLike[str] | None = None,

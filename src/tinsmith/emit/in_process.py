@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from tinsmith.emit.network import INCLUDES, Network, c_file
 from tinsmith.kernels.writer import KERNEL_PARAMETERS
-from tinsmith.lower.program import WEIGHTS, Address, Program
-
-MOST_THREADS = 256
+from tinsmith.lower.addresses import WEIGHTS, Address
+from tinsmith.lower.program import Program
 
 POOL = """
 static ts_pool pool;
@@ -38,5 +37,5 @@ def model_source(program: Program) -> str:
     return "\n".join([*lines, f"#define TS_ARENA_BYTES {program.arena_bytes}", c_file("entries.h"), "#endif\n"])
 
 
-def pool_source() -> str:
-    return "\n".join([INCLUDES, f"#define TS_MOST_THREADS {MOST_THREADS}", c_file("job.h"), c_file("pool.h"), POOL])
+def pool_source(most_threads: int) -> str:
+    return "\n".join([INCLUDES, f"#define TS_MOST_THREADS {most_threads}", c_file("job.h"), c_file("pool.h"), POOL])

@@ -6,8 +6,9 @@ from importlib.resources import files
 from tinsmith import kernels
 from tinsmith.emit.text import c_comment
 from tinsmith.kernels.writer import Function, Unit
+from tinsmith.lower.addresses import Address
 from tinsmith.lower.kernel import Kernel
-from tinsmith.lower.program import Address, Program, Step
+from tinsmith.lower.program import Program, Step
 
 INCLUDES = "#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n#include <string.h>\n"
 MOST_NAMES = 6

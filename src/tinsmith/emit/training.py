@@ -14,8 +14,9 @@ from tinsmith.emit.library import Library, including
 from tinsmith.emit.network import Network, c_file
 from tinsmith.emit.text import c_comment
 from tinsmith.ir.dtype import Array
+from tinsmith.lower.addresses import ARENA, FIRST_INPUT, WEIGHTS, Address
 from tinsmith.lower.arena import aligned
-from tinsmith.lower.program import ARENA, FIRST_INPUT, WEIGHTS, Address, Program, Step
+from tinsmith.lower.program import Program, Step
 
 MAGIC, VERSION, HEADER_BYTES = b"TINSTATE", 1, 64
 NOT_FINITE = 16  # A status, well clear of those that every library has.

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from tinsmith.kernels.contract import each_width
 from tinsmith.kernels.writer import Function, Unit, Writer, digits, times, total
+from tinsmith.lower.addresses import ARENA, FIRST_INPUT, Address
 from tinsmith.lower.blockwise import Blockwise
 from tinsmith.lower.kernel import Kernel
-from tinsmith.lower.program import ARENA, FIRST_INPUT, Address
 from tinsmith.lower.view import ceil_div
 
 

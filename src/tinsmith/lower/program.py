@@ -10,18 +10,10 @@ from tinsmith.ir import Node
 from tinsmith.ir.dtype import Array, DType, Shape
 from tinsmith.ir.evaluate import value_of
 from tinsmith.ir.op import Placeholder
+from tinsmith.lower.addresses import FIRST_INPUT, Address
 from tinsmith.lower.arena import aligned
 from tinsmith.lower.kernel import Kernel
 from tinsmith.target import Target
-
-# A run gets one pointer for each base: these two, then the inputs, then the outputs.
-ARENA, WEIGHTS, FIRST_INPUT = range(3)
-
-
-@dataclass(frozen=True)
-class Address:
-    base: int
-    offset: int = 0  # bytes
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from tinsmith.ir import Graph, Node, Op
 from tinsmith.ir.graph import topological
 from tinsmith.ir.op import Placeholder
 from tinsmith.lower import arena
+from tinsmith.lower.addresses import ARENA, FIRST_INPUT, WEIGHTS, Address
 from tinsmith.lower.fuse import copy_of
-from tinsmith.lower.program import ARENA, FIRST_INPUT, WEIGHTS, Address, Program, Step
+from tinsmith.lower.program import Program, Step
 from tinsmith.target import Target
 
 

@@ -4,6 +4,9 @@ import math
 import os
 from pathlib import Path
 
+from tinsmith.errors import InputError
+
+MOST_THREADS = 256
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -19,3 +22,11 @@ def container_limit(root: Path = CGROUP) -> int | None:
 def usable_cpus() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, container_limit() or cores)
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        return min(usable_cpus(), MOST_THREADS)
+    if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
+    return threads

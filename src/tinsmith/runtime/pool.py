@@ -4,9 +4,8 @@ import ctypes
 import os
 import threading
 
-from tinsmith.emit.in_process import MOST_THREADS, pool_source
 from tinsmith.runtime.cache import compiled
-from tinsmith.runtime.cpus import usable_cpus
+from tinsmith.runtime.cpus import MOST_THREADS, usable_cpus
 
 
 class _Pool:
@@ -25,7 +24,9 @@ class _Pool:
         return self._handles
 
     def _start(self) -> tuple[int | None, int | None]:
-        library = ctypes.CDLL(str(compiled(pool_source())))
+        from tinsmith.emit.in_process import pool_source  # A run on one thread does without the compiler.
+
+        library = ctypes.CDLL(str(compiled(pool_source(MOST_THREADS))))
         library.tinsmith_start_pool.restype = ctypes.c_void_p
         pool = library.tinsmith_start_pool(min(usable_cpus(), MOST_THREADS))
         return (ctypes.cast(library.tinsmith_share, ctypes.c_void_p).value, pool) if pool else (None, None)

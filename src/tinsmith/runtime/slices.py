@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 
 from tinsmith.ir.dtype import Array
-from tinsmith.lower.program import FIRST_INPUT
-from tinsmith.runtime.executable import Context, Executable, Idle, raise_if
+from tinsmith.lower.addresses import FIRST_INPUT
+from tinsmith.runtime.executable import Executable
+from tinsmith.runtime.loaded import Context, Idle, raise_if
 from tinsmith.runtime.pool import POOL
 
 

@@ -1,0 +1,84 @@
+"""Loads a graph that was compiled before without planning it again, or even importing the compiler.
+
+That is half of the time from the start of a process to its first answer. The cache keeps the layout under a digest of
+all that the plan depends on. Like the libraries beside it, an entry is the user's own, and is trusted if it is whole.
+"""
+
+import contextlib
+import hashlib
+import io
+import pickle
+from pathlib import Path
+
+from tinsmith.emit.files import write_whole
+from tinsmith.errors import InputError
+from tinsmith.ir import Graph, Op
+from tinsmith.ir.dtype import BOOL
+from tinsmith.ir.op import Data
+from tinsmith.runtime.cache import DIGEST_BYTES, cache_directory, is_whole
+from tinsmith.runtime.loaded import Layout, Loaded
+from tinsmith.runtime.toolchain import find_toolchain
+from tinsmith.runtime.weights import packed
+from tinsmith.target import host
+
+COMPILER = ("compiler.py", "ir/**/*.py", "passes/*.py", "lower/**/*.py", "kernels/**/*.py", "emit/*.py", "runtime/*.py")
+HEADERS = ("kernels/c/*", "emit/c/*")
+
+
+def digest(graph: Graph, threads: int) -> str:
+    """The values of parameters are left out, as the plan of a graph without narrow types does not depend on them."""
+    sources = sorted(path for pattern in COMPILER + HEADERS for path in Path(__file__).parent.glob(pattern))
+    target = host()
+    found = hashlib.sha256(repr((target.full_name, threads, find_toolchain().identity)).encode())
+    for path in sources:
+        found.update(path.read_bytes())
+    places = {node: index for index, node in enumerate(graph.nodes)}
+    shared: dict[Data, int] = {}
+    for node in graph.nodes:
+        attrs = shared.setdefault(node.attrs, len(shared)) if isinstance(node.attrs, Data) else node.attrs
+        found.update(repr((node.op.name, node.shape, node.dtype, attrs, *map(places.get, node.inputs))).encode())
+        found.update(node.attrs.array.tobytes() if node.op is Op.CONSTANT else b"")
+    ends = [node.attrs for node in graph.inputs], [*graph.outputs], [*graph.updates], [*map(places.get, graph.results)]
+    found.update(repr(ends).encode())
+    return found.hexdigest()[:40]
+
+
+def pickled(layout: Layout, leaves: list[Data]) -> bytes:
+    """The graph's own arrays are stored as their positions."""
+    places, stream = {id(data): index for index, data in enumerate(leaves)}, io.BytesIO()
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            return places.get(id(value))
+
+    Pickler(stream).dump(layout)
+    return stream.getvalue()
+
+
+def unpickled(content: bytes, leaves: list[Data]) -> Layout:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Data:
+            return leaves[place]
+
+    layout: Layout = Unpickler(io.BytesIO(content)).load()
+    return layout
+
+
+def load(graph: Graph, threads: int) -> Loaded:
+    recallable = all(node.dtype.itemsize > 2 or node.dtype == BOOL for node in graph.nodes)
+    leaves = [node.attrs for node in graph.nodes if isinstance(node.attrs, Data)]
+    entry = cache_directory() / "layouts" / digest(graph, threads)
+    if recallable and is_whole(entry):
+        layout = unpickled(entry.read_bytes()[:-DIGEST_BYTES], leaves)
+        if is_whole(layout.library):
+            return Loaded(layout, packed(layout.weights))
+
+    from tinsmith import compiler
+
+    executable = compiler.build(graph, threads)
+    if recallable:
+        content = pickled(executable.layout, leaves)
+        with contextlib.suppress(OSError, InputError):  # A cache that is full or read-only costs only time.
+            entry.parent.mkdir(mode=0o700, exist_ok=True)
+            write_whole(entry, [content, hashlib.sha256(content).digest()])
+    return executable

@@ -1,0 +1,58 @@
+"""Loading a compiled graph without planning it."""
+
+import numpy as np
+import pytest
+
+from tinsmith import compiler, recall
+from tinsmith.ir import Graph, build
+from tinsmith.ir.evaluate import evaluate
+from tinsmith.runtime.executable import Executable
+
+X = np.ones((9, 24), np.float32)
+
+
+def layer(seed, shift=1.0, rows=9, dtype=np.float32):
+    x, weights = (
+        build.placeholder("x", (rows, 24)),
+        np.random.default_rng(seed).integers(-9, 9, (2, 24, 40)).astype(dtype),
+    )
+    matrix, scale = build.cast(build.parameter(weights[0]), np.float32), build.parameter(weights[1, 0].astype("f"))
+    return Graph((x,), {"y": build.matmul(x, matrix) * scale + shift})
+
+
+def planned(graph):
+    """Whether loading it took the compiler. Either way its result has to be right."""
+    loaded, x = recall.load(graph, 1), X[: graph.inputs[0].shape[0]]
+    np.testing.assert_allclose(loaded.run([x])[0], evaluate(graph, {"x": x})["y"], atol=1e-3)
+    return isinstance(loaded, Executable)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("TINSMITH_CACHE", str(tmp_path))
+
+
+def test_other_weights_are_recalled_and_other_structures_are_not():
+    assert planned(layer(0))
+    assert not planned(layer(1))
+    assert planned(layer(0, shift=2.0))
+    assert planned(layer(0, rows=8))
+    assert planned(layer(0, dtype=np.int8)) and planned(layer(0, dtype=np.int8))
+
+
+def test_a_recalled_program_shares_packed_weights():
+    graph = layer(0)
+    assert planned(graph)
+    recalled, built = recall.load(graph, 1), compiler.build(graph)
+    assert recalled.weights[0].array is built.weights[0].array
+
+
+@pytest.mark.parametrize("folder", ["layouts", "kernels"])
+def test_a_damaged_entry_is_made_again(folder, tmp_path):
+    assert planned(layer(0))
+    (entry,) = (tmp_path / folder).iterdir()
+    content = entry.read_bytes()
+    entry.unlink()
+    entry.write_bytes(content[:-40])
+    assert planned(layer(0))
+    assert not planned(layer(0))
