@@ -87,6 +87,13 @@ def inverted_residual(p):
     return finished(p, build.conv(requantized(p, y, 1 / 8), weights(p, 1, 1, wide, narrow), point) + x)
 
 
+def gated(p):
+    """A product of two quantised tensors, as in SiLU and squeeze-excite."""
+    channels = p.pick(*CHANNELS)
+    x, gate = activation(p, 2, 5, channels), activation(p, 2, p.pick(1, 5), channels)
+    return requantized(p, p.pick(x * gate, gate * x, x * x), 1 / 2)
+
+
 def in_int32(p):
     """MatMulInteger, with a zero point that is known only at run time."""
     depth, columns = p.pick(*CHANNELS), p.pick(*CHANNELS)
@@ -107,4 +114,4 @@ def weights_only(p):
     return build.matmul(x, halves if p.chance() else weights(p, depth, columns))
 
 
-QUANTIZED = [matmul, conv, stem, inverted_residual, in_int32, pooled_bytes, weights_only]
+QUANTIZED = [matmul, conv, stem, inverted_residual, gated, in_int32, pooled_bytes, weights_only]

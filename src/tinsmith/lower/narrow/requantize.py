@@ -3,7 +3,9 @@
 relu(sum * s + bias + residual * r) / scale becomes sum * (s / scale) + residual * (r / scale) + bias / scale.
 """
 
+import operator
 from dataclasses import dataclass, field
+from functools import reduce
 
 from tinsmith.ir import Graph, Node, Op, build
 from tinsmith.ir.dtype import FLOAT32
@@ -11,6 +13,7 @@ from tinsmith.ir.evaluate import value_of
 from tinsmith.ir.ops import make
 from tinsmith.ir.rewrite import rebuild
 from tinsmith.lower.narrow.quantizers import quantize
+from tinsmith.lower.view import peel
 from tinsmith.passes.simplify import is_scalar
 
 DEEPEST_SUM = 8
@@ -27,25 +30,29 @@ def in_memory(node: Node) -> Node:
 
 @dataclass
 class Sum:
-    """shift + the sum of tensor * factor. The tensors are nodes of the graph that is being rebuilt."""
+    """shift + the sum of product(tensors) * factor. The tensors are nodes of the graph that is being rebuilt."""
 
     graph: Graph
     shift: Node
-    terms: list[tuple[Node, Node]] = field(default_factory=list)
+    terms: list[tuple[list[Node], Node]] = field(default_factory=list)
 
     def add(self, node: Node, factor: Node, depth: int = DEEPEST_SUM) -> None:
         if per_channel(node):
             self.shift += node * factor
         elif not self.opened(node, factor, depth):
-            self.terms.append((node, factor))
+            gated = node.op is Op.MUL and self.graph.only_user(node) and not any(x.static for x in node.inputs)
+            tensors = list(node.inputs) if gated else [node]
+            for index, x in enumerate(tensors):
+                if x.op is Op.MUL and x.inputs[0].op is Op.CAST and x.inputs[1].static and x.inputs[1].size == 1:
+                    tensors[index], factor = x.inputs[0], factor * x.inputs[1]
+            self.terms.append((tensors, factor))
 
     def opened(self, node: Node, factor: Node, depth: int) -> bool:
-        """A value that others need too is taken whole, unless it is a mere multiple of another."""
+        """A value that others need too is taken whole."""
         if depth == 0 or node.static or node.op not in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
             return False
         a, b = node.inputs[::-1] if node.op in (Op.ADD, Op.MUL) and node.inputs[0].static else node.inputs
-        alone = self.graph.only_user(node) is not None
-        if a.shape != node.shape or not (alone or (node.op is Op.MUL and a.op is Op.CAST)):
+        if a.shape != node.shape or not self.graph.only_user(node):
             return False
         if node.op in (Op.ADD, Op.SUB):
             self.add(a, factor, depth - 1)
@@ -56,7 +63,8 @@ class Sum:
 
 
 def is_positive(node: Node) -> bool:
-    return node.static and node.size == 1 and bool(0 < value_of(node).item() < float("inf"))
+    """And not so extreme that folding its reciprocal could overflow."""
+    return node.static and node.size == 1 and bool(1e-20 < value_of(node).item() < 1e20)
 
 
 def is_bound(node: Node) -> bool:
@@ -76,12 +84,12 @@ def fold(graph: Graph, quantizer: Node, final: dict[Node, Node]) -> Node | None:
         x, low, high = (x.inputs[0], low, bound) if x.op is Op.MINIMUM else (x.inputs[0], bound, high)
     total = Sum(graph, build.constant(0, FLOAT32))
     total.add(x, factor)
-    if total.terms == [(start, factor)]:  # Nothing to fold into, and a true division rounds as ONNX specifies.
-        value = final[quantizer.inputs[0]]
+    if total.terms == [([start], factor)] and (not divided or peel(start)[0].op is Op.INPUT):
+        value = final[quantizer.inputs[0]]  # An input has no error yet, and a true division rounds as ONNX specifies.
     else:
         value = in_memory(total.shift)
-        for node, scale in reversed(total.terms):
-            operands = (final[node], in_memory(scale), value)
+        for tensors, scale in reversed(total.terms):
+            operands = (reduce(operator.mul, (final[tensor] for tensor in tensors)), in_memory(scale), value)
             value = make(Op.MULTIPLY_ADD, [build.with_rank(operand, x.rank) for operand in operands])
     zero = zero if is_scalar(zero, 0) else in_memory(final[zero])
     return quantize(value, in_memory(low), in_memory(high), zero, quantizer.dtype)
