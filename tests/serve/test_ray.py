@@ -14,7 +14,7 @@ import onnx
 import pytest
 from serve.servers import INFER, WEIGHTS, call, dense, request_for, wait_until
 
-from tinsmith import TinsmithError
+from tinsmith import TinsmithError, compile, save_package
 from tinsmith.runtime.cache import cache_directory
 from tinsmith.serve import ray_app
 
@@ -75,3 +75,15 @@ def test_mistakes_are_found_before_any_replica_starts(model):
     ):
         with pytest.raises(TinsmithError, match=cause):
             ray_app(source, **options)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
+def test_a_package_travels_with_the_application(tmp_path):
+    from ray import cloudpickle
+
+    save_package(dense(), path := tmp_path / "dense.tinsmith")
+    sent = cloudpickle.dumps(ray_app(path)._bound_deployment.init_args)
+    path.unlink()
+    name, source, *_ = cloudpickle.loads(sent)
+    assert name == "dense"
+    np.testing.assert_array_equal(compile(source).run({"x": np.eye(3)})["y"], WEIGHTS)

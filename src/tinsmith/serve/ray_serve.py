@@ -6,8 +6,9 @@ from typing import Any
 
 from tinsmith import api
 from tinsmith.errors import InputError
+from tinsmith.formats.package import is_package
 from tinsmith.serve.settings import Settings, check_name, require_extra
-from tinsmith.sources import Shapes
+from tinsmith.sources import Shapes, open_source
 
 
 def ray_app(
@@ -40,10 +41,10 @@ def ray_app(
     settings = Settings(max_batch, max_wait_ms, queue_size, api_key=api_key)
     api.load_graph(model, shapes)  # A bad model is one line here, not a traceback from each replica.
     check_name(name)
-    if isinstance(model, str | PathLike):
+    if isinstance(model, str | PathLike):  # Other machines need not have the file.
         import onnx
 
-        model = onnx.load(model, format="protobuf")  # Other machines need not have the file.
+        model = open_source(model, None) if is_package(model) else onnx.load(model, format="protobuf")
     deployment = serve.deployment(
         serve.ingress()(_Replica),
         name="tinsmith",
