@@ -11,7 +11,9 @@ from tinsmith.errors import InputError, UnsupportedError
 def builds(monkeypatch):
     """The thread count of each graph that `jit` hands to the compiler."""
     seen, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda graph, threads: seen.append(threads) or build(graph, threads))
+    monkeypatch.setattr(
+        compiler, "build", lambda graph, threads, **options: seen.append(threads) or build(graph, threads, **options)
+    )
     return seen
 
 
