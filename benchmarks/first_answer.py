@@ -25,7 +25,7 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
 session = onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
 (spec,) = session.get_inputs()
-image = numpy.frombuffer(sys.stdin.buffer.read(), numpy.float32).reshape(spec.shape)
+image = numpy.frombuffer(sys.stdin.buffer.read(), numpy.float32).reshape(1, *spec.shape[1:])
 sys.stdout.buffer.write(session.run(None, {spec.name: image})[0].tobytes())
 """
 
@@ -44,7 +44,7 @@ def peak_bytes(command: list, data: bytes) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("onnx", type=Path, help="a network with one float32 input of fixed shape")
+    parser.add_argument("onnx", type=Path, help="a network with one float32 input, for a batch of 1")
     onnx = parser.parse_args().onnx
     graph = load_graph(onnx)
     data = np.random.default_rng(0).standard_normal(graph.inputs[0].shape, np.float32).tobytes()
