@@ -1,6 +1,6 @@
 """How speed depends on the threads: one beside two, and more of them than there are cores to run on.
 
-Prints two Markdown tables. An open first size is --batch, and any other open size is --length.
+Prints a Markdown table for each. An open first size is --batch, and any other open size is --length.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import tinsmith
-from benchmarks.classifiers import in_new_process
+from benchmarks.classifiers import check_answers, in_new_process
 from benchmarks.engines import onnx_runtime_session, open_vino_request
 from benchmarks.onnx_files import ENGINES, random_feeds
 from tinsmith.bench.timing import time_in_turns
@@ -29,6 +29,11 @@ def medians(calls: dict, seconds: float) -> dict:
     return {name: timing.median_ms for name, timing in time_in_turns(calls, seconds).items()}
 
 
+def first_output(call):
+    outputs = call()
+    return outputs[0] if isinstance(outputs, list) else next(iter(outputs.values()))
+
+
 def one_and_two(onnx: Path, options: argparse.Namespace) -> dict[tuple[str, int], float]:
     (feeds, shapes), calls = feeds_for(onnx, options), {}
     for threads in (1, 2):
@@ -36,6 +41,7 @@ def one_and_two(onnx: Path, options: argparse.Namespace) -> dict[tuple[str, int]
         calls["onnxruntime", threads] = partial(onnx_runtime_session(onnx, threads).run, None, feeds)
         request = open_vino_request(onnx, threads, shapes)
         calls["openvino", threads] = partial(request.infer, feeds, share_inputs=True, share_outputs=True)
+        check_answers({name: partial(first_output, calls[name, threads]) for name in ENGINES})
     return medians(dict(sorted(calls.items())), options.seconds)
 
 
@@ -51,15 +57,7 @@ def crowded(onnx: Path, cores: int, busy: bool, options: argparse.Namespace) -> 
             neighbour.kill()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--crowded", nargs="*", type=Path, default=[], help="the files for the second table")
-    parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--length", type=int, default=128)
-    parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each engine and thread count")
-    options = parser.parse_args()
-
+def print_gains(options: argparse.Namespace) -> None:
     heads = (f"{title}: 1 / 2 threads (ms) | Gain" for title in ENGINES.values())
     print(f"| Model | {' | '.join(heads)} | Speed-up, 1 / 2 threads |\n|---{'|---:' * (2 * len(ENGINES) + 1)}|")
     for onnx in options.files:
@@ -68,6 +66,8 @@ def main() -> None:
         ratios = (min(times["onnxruntime", n], times["openvino", n]) / times["tinsmith", n] for n in (1, 2))
         print(f"| {onnx.stem} | {' | '.join(cells)} | {' / '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
 
+
+def print_crowded(options: argparse.Namespace) -> None:
     heads = (f"{threads} (ms)" for threads in COUNTS)
     print(f"\n| Model | Cores | {' | '.join(heads)} | Worst of 2 or more, over the best |\n|---|---{'|---:' * 5}|")
     for onnx in options.crowded:
@@ -76,6 +76,20 @@ def main() -> None:
             worst = max(times[threads] for threads in COUNTS[1:]) / min(times.values())
             cells = " | ".join(f"{times[threads]:.3g}" for threads in COUNTS)
             print(f"| {onnx.stem} | {title} | {cells} | {worst:.2f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--crowded", nargs="*", type=Path, default=[], help="the files for the second table")
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--length", type=int, default=128)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each engine and thread count")
+    options = parser.parse_args()
+    if options.files:
+        print_gains(options)
+    if options.crowded:
+        print_crowded(options)
 
 
 if __name__ == "__main__":
