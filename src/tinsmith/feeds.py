@@ -18,13 +18,20 @@ class TensorSpec:
     dtype: DType
 
 
-def converted(name: str, value: ArrayLike, dtype: DType) -> Array:
+def numbers(name: str, value: ArrayLike, dtype: DType | None = None) -> Array:
+    """The value as an array of its own type. `dtype` is only for the message."""
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"The input {name!r} is not an array: its rows differ in length.") from error
     if array.dtype.kind not in "biuf":
-        raise InputError(f"The input {name!r} must hold numbers of type {dtype}, not {array.dtype}.")
+        wanted = "numbers" if dtype is None else f"numbers of type {dtype}"
+        raise InputError(f"The input {name!r} must hold {wanted}, not {array.dtype}.")
+    return array
+
+
+def converted(name: str, value: ArrayLike, dtype: DType) -> Array:
+    array = numbers(name, value, dtype)
     with np.errstate(all="ignore"):
         result = np.require(array, dtype, ["C", "A"])
     if dtype.kind != "f" and array.dtype != dtype and not np.array_equal(result, array):

@@ -13,9 +13,8 @@ from pathlib import Path
 from tinsmith.emit.files import write_whole
 from tinsmith.errors import InputError
 from tinsmith.ir import Graph, Op
-from tinsmith.ir.dtype import BOOL
 from tinsmith.ir.op import Data
-from tinsmith.runtime.cache import DIGEST_BYTES, cache_directory, is_whole
+from tinsmith.runtime.cache import DIGEST_BYTES, cache_directory, is_whole, sealed
 from tinsmith.runtime.loaded import Layout, Loaded
 from tinsmith.runtime.toolchain import find_toolchain
 from tinsmith.runtime.weights import packed
@@ -64,21 +63,23 @@ def unpickled(content: bytes, leaves: list[Data]) -> Layout:
     return layout
 
 
+def built(graph: Graph, threads: int) -> Loaded:
+    from tinsmith import compiler
+
+    return compiler.build(graph, threads)
+
+
 def load(graph: Graph, threads: int) -> Loaded:
-    recallable = all(node.dtype.itemsize > 2 or node.dtype == BOOL for node in graph.nodes)
+    if graph.has_narrow_types:
+        return built(graph, threads)
     leaves = [node.attrs for node in graph.nodes if isinstance(node.attrs, Data)]
     entry = cache_directory() / "layouts" / digest(graph, threads)
-    if recallable and is_whole(entry):
+    if is_whole(entry):
         layout = unpickled(entry.read_bytes()[:-DIGEST_BYTES], leaves)
         if is_whole(layout.library):
             return Loaded(layout, packed(layout.weights))
-
-    from tinsmith import compiler
-
-    executable = compiler.build(graph, threads)
-    if recallable:
-        content = pickled(executable.layout, leaves)
-        with contextlib.suppress(OSError, InputError):  # A cache that is full or read-only costs only time.
-            entry.parent.mkdir(mode=0o700, exist_ok=True)
-            write_whole(entry, [content, hashlib.sha256(content).digest()])
-    return executable
+    loaded = built(graph, threads)
+    with contextlib.suppress(OSError, InputError):  # A cache that is full or read-only costs only time.
+        entry.parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(entry, [sealed(pickled(loaded.layout, leaves))])
+    return loaded

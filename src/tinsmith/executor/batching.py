@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from tinsmith.api import Model
 from tinsmith.errors import InputError, ModelError
-from tinsmith.feeds import checked
+from tinsmith.feeds import checked, numbers
 from tinsmith.ir.dtype import Array, Shape
 
 Feeds = Mapping[str, ArrayLike]
@@ -74,9 +74,9 @@ class Batcher:
         if not isinstance(feeds, Mapping):
             raise InputError(f"A request is a dict from input name to array, not {type(feeds).__name__}.")
         if self._buckets:
-            feeds = {name: self._padded(name, _numbers(name, value)) for name, value in feeds.items()}
+            feeds = {name: self._padded(name, numbers(name, value)) for name, value in feeds.items()}
         if self._inputs is None:
-            return {name: _numbers(name, feeds[name]) for name in sorted(feeds, key=str)}
+            return {name: numbers(name, feeds[name]) for name in sorted(feeds, key=str)}
         arrays, count = checked(feeds, self._inputs)
         self._limit(count)
         return dict(zip(self._inputs, arrays, strict=True))
@@ -128,13 +128,3 @@ class Batcher:
             for answer, (start, end) in zip(answers, pairwise(bounds), strict=True):
                 answer[name] = np.ndarray((end - start, *shape), dtype, bytearray(memory[start * size : end * size]))
         return answers
-
-
-def _numbers(name: str, value: ArrayLike) -> Array:
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"The input {name!r} is not an array: its rows differ in length.") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"The input {name!r} must hold numbers, not {array.dtype}.")
-    return array

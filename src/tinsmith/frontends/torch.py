@@ -1,8 +1,6 @@
 """Turns a PyTorch module into ONNX, with PyTorch's `torch.export`-based exporter."""
 
 import inspect
-import logging
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,6 +12,7 @@ from onnx import ModelProto
 
 from tinsmith.errors import InputError, ModelError, UnsupportedError
 from tinsmith.ir.dtype import FLOAT32, Array
+from tinsmith.silence import silenced
 
 # The first with Attention. Below it the exporter masks with a finite number, so a row that is all masked is not 0.
 OPSET = 23
@@ -43,7 +42,8 @@ def to_onnx(module: Any, shapes: Mapping[str, Example] | None) -> ModelProto:
         def forward(self, *inputs: Any) -> tuple[Any, ...]:
             return tuple(_named_outputs(torch, call(inputs)).values())
 
-    with _evaluating(module), _quiet(), torch.no_grad():
+    # The exporter warns about its own internals, and about optional packages that the model does not use.
+    with _evaluating(module), silenced("torch.onnx"), torch.no_grad():
         try:
             names = list(_named_outputs(torch, call(list(examples.values()))))
         except ModelError:
@@ -131,16 +131,3 @@ def _evaluating(module: Any) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns about its own internals, and about optional packages that the model does not use."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

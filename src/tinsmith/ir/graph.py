@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tinsmith.ir.dtype import BOOL
 from tinsmith.ir.node import Node
 
 
@@ -61,6 +62,11 @@ class Graph:
     @cached_property
     def _result_set(self) -> frozenset[Node]:
         return frozenset(self.results)
+
+    @property
+    def has_narrow_types(self) -> bool:
+        """Whether any value is a number of 8 or 16 bits."""
+        return any(node.dtype.itemsize <= 2 and node.dtype != BOOL for node in self.nodes)
 
     def is_result(self, node: Node) -> bool:
         return node in self._result_set

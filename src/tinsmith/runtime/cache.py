@@ -23,6 +23,10 @@ def cache_directory() -> Path:
     return Path(os.environ.get("TINSMITH_CACHE") or platformdirs.user_cache_dir("tinsmith"))
 
 
+def sealed(content: bytes) -> bytes:
+    return content + hashlib.sha256(content).digest()
+
+
 def is_whole(entry: Path) -> bool:
     content = entry.read_bytes() if entry.is_file() else b""
     return hashlib.sha256(content[:-DIGEST_BYTES]).digest() == content[-DIGEST_BYTES:]
@@ -41,8 +45,7 @@ def compiled(source: str) -> Path:
             text, library = Path(folder, "model.c"), Path(folder, "model.so")
             text.write_text(source)
             toolchain.build(text, library)
-            content = library.read_bytes()
-            library.write_bytes(content + hashlib.sha256(content).digest())
+            library.write_bytes(sealed(library.read_bytes()))
             library.replace(entry)
     except OSError as error:
         advice = "Set TINSMITH_CACHE to a folder that you can write to."

@@ -1,7 +1,6 @@
 """Finds the 8-bit and 16-bit arithmetic in a graph, which spells it with primitives, and gives it kernels."""
 
 from tinsmith.ir import Graph
-from tinsmith.ir.dtype import BOOL
 from tinsmith.ir.rewrite import rewrite
 from tinsmith.lower.narrow import float_products, quantizers
 from tinsmith.lower.narrow.operands import hoist_scales
@@ -13,7 +12,7 @@ from tinsmith.target import Target
 
 
 def lower_narrow(graph: Graph, target: Target, allow_winograd: bool) -> Graph:
-    if not any(node.dtype.itemsize <= 2 and node.dtype != BOOL for node in graph.nodes):
+    if not graph.has_narrow_types:
         return graph
     graph = sink_transposes(rewrite(graph, *float_products.RULES))
     graph = rewrite(graph, *simplify.RULES, *quantizers.RULES, hoist_scales)

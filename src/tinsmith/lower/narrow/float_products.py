@@ -9,6 +9,7 @@ from tinsmith.ir.graph import topological
 from tinsmith.ir.ops import make
 from tinsmith.ir.ops.movement import VIEWS
 from tinsmith.ir.quantization import saturate
+from tinsmith.lower.narrow.quantizers import is_byte
 
 PRODUCTS = (Op.CONV, Op.MATMUL)
 LINEAR = VIEWS | {Op.ADD, Op.SUB, *PRODUCTS}
@@ -35,7 +36,7 @@ def cast_first(node: Node) -> Node | None:
 
 def pool_floats(node: Node) -> Node | None:
     """Only float32 has a window kernel."""
-    if node.op is not Op.MAX_POOL or node.static or node.dtype.kind not in "iu" or node.dtype.itemsize != 1:
+    if node.op is not Op.MAX_POOL or node.static or not is_byte(node):
         return None
     return saturate(build.max_pool(build.cast(node.inputs[0], FLOAT32), node.attrs), None, node.dtype)
 
